@@ -1,0 +1,39 @@
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing>=2.2)
+
+file(GLOB sources CONFIGURE_DEPENDS */*.c device/dmabuf/*.c)
+add_library(anydma_objects OBJECT ${sources})
+set_target_properties(anydma_objects PROPERTIES C_VISIBILITY_PRESET hidden)
+target_include_directories(anydma_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+set(system_libraries PkgConfig::URING Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(anydma_objects PUBLIC ${system_libraries})
+
+# Builds the calling folder as a back end. With HEADER, only where that header is installed;
+# without it, `anydma info` says that the back end was left out.
+function(anydma_add_backend)
+  cmake_parse_arguments(arg "" "HEADER" "" ${ARGN})
+  get_filename_component(name ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  string(TOUPPER ${name} upper)
+  if(arg_HEADER)
+    find_path(ANYDMA_${upper}_INCLUDE ${arg_HEADER})
+    if(NOT ANYDMA_${upper}_INCLUDE)
+      message(WARNING "${arg_HEADER} is missing, so the ${name} back end is left out")
+      return()
+    endif()
+    target_include_directories(anydma_objects SYSTEM PRIVATE ${ANYDMA_${upper}_INCLUDE})
+  endif()
+  file(GLOB files CONFIGURE_DEPENDS *.c)
+  target_sources(anydma_objects PRIVATE ${files})
+  target_compile_definitions(anydma_objects PRIVATE HAVE_BACKEND_${upper})
+endfunction()
+
+file(GLOB backends CONFIGURE_DEPENDS device/*/CMakeLists.txt)
+foreach(backend ${backends})
+  get_filename_component(folder ${backend} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
+add_library(anydma SHARED $<TARGET_OBJECTS:anydma_objects>)
+add_library(anydma::anydma ALIAS anydma)
+target_include_directories(anydma PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(anydma PRIVATE ${system_libraries})

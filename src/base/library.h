@@ -1,0 +1,32 @@
+/* Loading a vendor's shared library into a table of function pointers. */
+#ifndef BASE_LIBRARY_H
+#define BASE_LIBRARY_H
+
+#include "base/fault.h"
+
+#include <stdbool.h>
+
+struct symbol {
+    const char *name;
+    size_t offset; /* of its function pointer in the table */
+    bool optional; /* a library without it leaves NULL, and is not too old */
+};
+
+/*
+ * Loads the first of `files` (ended by NULL) that opens, and fills in `table`. The library is never
+ * unloaded: runtimes start threads and register exit handlers. -ENODEV: missing or too old.
+ */
+int library_load(const char *const *files, const struct symbol *symbols, size_t count, void *table,
+                 struct fault *fault);
+
+/* The same, but only if the process has loaded one of `files` already. */
+bool library_attach(const char *const *files, const struct symbol *symbols, size_t count,
+                    void *table);
+
+/* Call after starting a runtime, so that our exit handler runs before the runtime's own. */
+void library_watch_exit(void);
+
+/* The process is in exit(), so runtimes may have shut down and must not be called to clean up. */
+bool library_exiting(void);
+
+#endif
