@@ -1,0 +1,23 @@
+find_path(XRT_INCLUDE xclbin.h PATH_SUFFIXES xrt PATHS /opt/xilinx/xrt/include)
+find_path(UUID_INCLUDE uuid/uuid.h)
+if(NOT XRT_INCLUDE OR NOT UUID_INCLUDE)
+  anydma_add_missing_test(xrt "XRT's headers are not installed (libxrt-dev, uuid-dev)")
+  return()
+endif()
+
+add_library(xrt_headers INTERFACE)
+target_include_directories(xrt_headers SYSTEM INTERFACE ${XRT_INCLUDE})
+target_include_directories(xrt_headers INTERFACE ..)
+
+add_library(standin_xrt_coreutil SHARED standin/buffer.c standin/device.c)
+target_link_libraries(standin_xrt_coreutil PUBLIC xrt_headers Threads::Threads)
+add_library(standin_xrt_core SHARED standin/shim.c)
+target_link_libraries(standin_xrt_core PUBLIC standin_xrt_coreutil)
+foreach(name xrt_coreutil xrt_core)
+  set_target_properties(standin_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 2
+                                                   LIBRARY_OUTPUT_DIRECTORY ${STANDIN_DIR})
+endforeach()
+# These would lead the back end past the stand-in, to a real installation.
+anydma_test_environment(XILINX_XRT= XCL_EMULATION_MODE=)
+
+anydma_add_test(xrt_declarations INTERNAL SOURCES declarations.c LIBRARIES xrt_headers)

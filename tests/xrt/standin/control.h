@@ -1,0 +1,44 @@
+/*
+ * A stand-in for XRT with two Alveo cards, and the knobs that tests turn. It moves real bytes and
+ * aborts where the real one would corrupt memory. Card memory is out of the CPU's reach but for P2P
+ * buffers, and its dma-bufs are memfds. Settings may be changed only while XRT is idle.
+ */
+#ifndef XRT_STANDIN_CONTROL_H
+#define XRT_STANDIN_CONTROL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define STANDIN_XRT_CARDS 2
+
+struct standin_xrt_card {
+    uint32_t pci_slot;
+    bool no_dma;        /* a NoDMA platform, whose syncs move whole blocks */
+    bool no_p2p;        /* P2P is not enabled */
+    bool no_host_bank;  /* host memory is not enabled */
+    bool no_import;     /* the driver refuses other devices' dma-bufs */
+    int open_error;     /* an errno */
+    uint32_t bank_mask; /* the banks that its xclbin uses; 0: no xclbin is loaded */
+    uint64_t bank_bytes;
+    unsigned char xclbin[16];
+};
+
+struct standin_xrt_card *standin_xrt_card(unsigned index);
+
+/* Restores the settings, and clears the failure and the call counts. */
+void standin_xrt_reset(void);
+
+/* After `after` more calls of the function `name`, the next fails with this errno. */
+void standin_xrt_fail(const char *name, unsigned after, int error);
+
+unsigned standin_xrt_calls(const char *name);
+
+/* Open device handles and live buffer handles. */
+unsigned standin_xrt_handles(void);
+
+/* Where an xrtBufferHandle's bytes are on the card: what a kernel would read and write. */
+unsigned char *standin_xrt_card_bytes(void *buffer);
+
+unsigned standin_xrt_bank(void *buffer);
+
+#endif
