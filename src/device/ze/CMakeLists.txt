@@ -1,0 +1,1 @@
+anydma_add_backend(HEADER level_zero/ze_api.h)
