@@ -67,7 +67,7 @@ const char *anydma_last_error(void);
 /* The version of the library that is running, which may be newer than ANYDMA_VERSION. */
 const char *anydma_version(void);
 
-/* Totals since anydma_open(). Plain blocking copies within host memory are not counted. */
+/* Totals since anydma_open(). Blocking host-to-host copies of up to 1 MiB are not counted. */
 typedef struct anydma_stats {
     size_t struct_size;
     uint64_t ops;    /* that have ended */
@@ -272,11 +272,15 @@ int anydma_region_native(anydma_region_t *region, anydma_native_t *native);
 
 /*
  * Says that the pages behind a range of a stable region have changed. Drops what was registered or
- * learned about them; copies submitted afterwards use the new pages. -ERANGE.
+ * learned about them; copies submitted afterwards use the new pages.
+ * -ERANGE; -EBUSY, see anydma_op_signal().
  */
 int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t length);
 
-/* Gives up the handle. Ops in flight keep the region alive. NULL is ignored. */
+/*
+ * Gives up the handle. Ops in flight keep the region alive. NULL is ignored. For stable host memory
+ * of the caller's that a runtime has registered, it waits for that runtime's pending signals.
+ */
 void anydma_region_release(anydma_region_t *region);
 
 /* ---- Copies -------------------------------------------------------------------------------- */
@@ -317,7 +321,7 @@ typedef struct anydma_copy_opts {
     int32_t priority; /* ANYDMA_PRIORITY_* or 0: whose chunk gets the next slot or queue entry */
     /* The deadline, from submission. Past it the op stops, drains, and ends -ETIMEDOUT. */
     uint64_t timeout_ms;
-    /* Ops of this context that must succeed first; if one does not, this one ends -ECANCELED. */
+    /* Ops that must succeed first, or this one ends -ECANCELED. NULL entries are ignored. */
     anydma_op_t *const *after;
     size_t after_count;
     const char *route;       /* force these hops for the bulk: "uring-direct,device-upload" */

@@ -1,9 +1,11 @@
-pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing>=2.2)
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing>=2.3)
+pkg_check_modules(HWLOC REQUIRED hwloc>=2.1) # its header only: the library is loaded on first need
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c device/dmabuf/*.c)
 add_library(anydma_objects OBJECT ${sources})
 set_target_properties(anydma_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(anydma_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(anydma_objects SYSTEM PRIVATE ${HWLOC_INCLUDE_DIRS})
 set(system_libraries PkgConfig::URING Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(anydma_objects PUBLIC ${system_libraries})
 

@@ -11,7 +11,7 @@
  * returns its code, and leaves nothing behind. -ENOTSUP means "not this way": the engine takes
  * another route and shows the text as the reason. Any other code fails the op.
  *
- * The layer above keeps runtime_open, domain_open, queue_open, alloc, import_*, export_dmabuf,
+ * The layer above keeps domain_open, queue_open, alloc, import_*, export_dmabuf,
  * p2p_enable and all that undo them away from the time when a gate is shut. The other calls must
  * therefore never allocate, free or register memory in the runtime, nor wait for the whole device.
  */
@@ -46,8 +46,10 @@ struct device {
     struct runtime *runtime;
     unsigned index;
     char name[ANYDMA_NAME_SIZE];
-    struct list domains; /* guarded by the catalog's lock */
-    bool located;        /* likewise: traits.position has been asked of the topology */
+    struct list domains;      /* guarded by the catalog's lock */
+    bool opening;             /* likewise: a thread is opening a domain */
+    bool located;             /* likewise: the topology has been asked, ... */
+    struct position position; /* ... and said this */
 };
 
 struct runtime {
@@ -92,6 +94,7 @@ struct domain {
 /* The answer to "whose memory is this?". */
 struct owner {
     unsigned device;
+    bool named; /* the caller named that one device, not just its runtime */
     /* Starts as the caller's handles. A `context` left NULL means our own domain of the device. */
     anydma_native_t native;
 };

@@ -35,6 +35,11 @@ struct region_ops {
      */
     int (*export_dmabuf)(struct region *region, uint64_t offset, uint64_t length, int *fd,
                          uint64_t *fd_offset, struct fault *fault);
+
+    /* Files: make room for writes that will fill the range, or only reach its end. Best effort. */
+    void (*reserve)(struct region *region, uint64_t offset, uint64_t length, bool dense);
+    /* Files: put what was written on stable storage. */
+    int (*flush)(struct region *region, struct fault *fault);
 };
 
 struct region {
@@ -55,9 +60,11 @@ struct region {
 
     /* The rest belongs to the layers above the back ends. */
     char name[ANYDMA_NAME_SIZE];
+    const char *label; /* for messages: a file's own name, or else `name` */
+    uintptr_t place;   /* equal for regions of one device or one filesystem; 0 for host memory */
     struct file *file;
     struct registration *registrations; /* in other domains; guarded by the registration lock */
-    struct ring_buffers *ring_buffers;  /* io_uring fixed buffers, if TRAIT_REGISTRABLE */
+    struct ring_buffers *ring_buffers;  /* io_uring fixed buffers, if declared stable */
     atomic_uint_least64_t lost_flags;   /* traits that proved false in use, if it is stable */
     atomic_uint references;
     void (*destroy)(struct region *region); /* run, with no lock held, after the last reference */

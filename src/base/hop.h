@@ -1,0 +1,111 @@
+/* A hop is one mechanism for moving bytes. The planner reads its quotes; the engine runs steps. */
+#ifndef BASE_HOP_H
+#define BASE_HOP_H
+
+#include "base/backend.h"
+
+struct quote {
+    const char *refusal; /* for the user to read; NULL if the hop can do it */
+    struct cost cost;
+    uint64_t slot_flags; /* what a slot gains by being filled this way */
+};
+
+enum step_outcome {
+    STEP_PENDING,
+    STEP_DONE,
+    STEP_FAILED,  /* a real error: the op fails */
+    STEP_REFUSED, /* not this way: the chunk is planned again */
+    STEP_CACHED,  /* the data is in the page cache: likewise */
+};
+
+struct step_end {
+    struct region *region;
+    uint64_t offset;
+    /* With STEP_REFUSED: traits that proved false. If neither end has any, the hop is banned. */
+    uint64_t lost_flags;
+};
+
+/* One chunk's passage over one hop. */
+struct step {
+    /* Set by the engine. */
+    const struct hop *hop;
+    struct step_end dst, src;
+    uint64_t length;
+    bool unless_cached; /* a file read that should answer STEP_CACHED where that is so */
+    enum queue_role role;
+
+    /* Set by the hop. */
+    enum step_outcome outcome;
+    uint64_t moved; /* with STEP_FAILED, the first bytes that did arrive */
+    struct fault fault;
+
+    /* The hop's own; `attempts` starts at 0. */
+    struct list link;
+    unsigned attempts, ticket;
+    struct registration *registration;
+};
+
+/* Whose threads run a hop. */
+enum runner {
+    RUNNER_CPU,
+    RUNNER_FILE_THREADS,
+    RUNNER_FILE_PORT,
+    RUNNER_SRC_DEVICE,
+    RUNNER_DST_DEVICE,
+};
+
+#define HOP_SRC_BY_CPU (1U << 0) /* it uses the host address of a source in memory */
+#define HOP_DST_BY_CPU (1U << 1)
+#define HOP_BY_CPU (HOP_SRC_BY_CPU | HOP_DST_BY_CPU)
+#define HOP_PAGE_CACHE (1U << 2)
+#define HOP_WHOLE_BLOCKS (1U << 3) /* reading into a slot, it fills out both ends to a block */
+
+struct hop {
+    const char *name;
+    unsigned flags;
+    enum runner runner;
+
+    /* Pure. False if the pair is not this hop's kind of work, so that no refusal need be told. */
+    bool (*quote)(const struct traits *dst, const struct traits *src, struct quote *quote);
+
+    /* Optional: proves the hop between these regions' devices once. -ENOTSUP with the reason. */
+    int (*check)(struct region *dst, struct region *src, struct fault *fault);
+
+    /* `start` may block. If it leaves the step pending, `finish` follows on the same thread. */
+    void (*start)(struct step *step);
+    void (*finish)(struct step *step);
+};
+
+static inline bool hop_runs_on_device(const struct hop *hop)
+{
+    return hop->runner == RUNNER_SRC_DEVICE || hop->runner == RUNNER_DST_DEVICE;
+}
+
+/* An endpoint that keeps many steps in flight, in place of a hop's start and finish. */
+struct port {
+    unsigned depth;
+    /* From one thread, between `open` and `close`. `start` does not complete a step. */
+    void (*open)(struct port *port);
+    void (*start)(struct port *port, struct step *step);
+    /* Sleeps until a step has an outcome or `wake` is called; links such steps into `ended`. */
+    void (*reap)(struct port *port, struct list *ended);
+    void (*close)(struct port *port);
+    /* From any thread. */
+    void (*wake)(struct port *port);
+};
+
+/* The domain whose copy engine runs the step, or NULL if the host does. */
+static inline struct domain *step_domain(const struct step *step)
+{
+    if (!hop_runs_on_device(step->hop))
+        return NULL;
+    return (step->hop->runner == RUNNER_DST_DEVICE ? &step->dst : &step->src)->region->domain;
+}
+
+/* Gives a step the outcome of a back-end call that has filled in step->fault. */
+static inline void step_conclude(struct step *step, int code)
+{
+    step->outcome = !code ? STEP_DONE : code == -ENOTSUP ? STEP_REFUSED : STEP_FAILED;
+}
+
+#endif

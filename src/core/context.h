@@ -1,0 +1,79 @@
+/* What the public entry points share. */
+#ifndef CORE_CONTEXT_H
+#define CORE_CONTEXT_H
+
+#include "base/arith.h"
+#include "engine/engine.h"
+
+struct anydma {
+    /* Read by every small copy, so it has a cache line that nothing writes to. */
+    _Alignas(64) atomic_bool closed;
+    _Alignas(64) atomic_uint references; /* the caller's, and one for each region and op handle */
+    atomic_bool staging_placed;
+    struct catalog *catalog;
+    struct ring *ring;
+    anydma_region_t *staging;
+    struct engine engine;
+};
+
+struct anydma_region {
+    struct region region;
+    anydma_t *dma;
+    bool plain;           /* ordinary host memory that needs no look before a copy */
+    bool borrowed_stable; /* the caller's host memory, which may be registered with runtimes */
+    uint64_t dmabuf_inode;
+    struct deferred disposal;
+};
+
+/* The public handle is the engine's op under another name. */
+static inline struct op *op_of(anydma_op_t *op)
+{
+    return (struct op *)op;
+}
+
+static inline anydma_t *context_of(const struct op *op)
+{
+    return CONTAINER_OF(op->engine, anydma_t, engine);
+}
+
+void context_hold(anydma_t *dma);
+void context_release(anydma_t *dma);
+
+/* -EINVAL for NULL, -ESHUTDOWN once it is closed. */
+int context_check(const anydma_t *dma, struct fault *fault);
+
+/* Takes a reference to the staging pool; NULL once the context is closing. */
+struct region *context_hold_staging(anydma_t *dma);
+
+/* Registers the staging pool with a domain now, rather than at its first staged copy. */
+void context_import_staging(struct domain *domain, void *dma);
+
+/* Gives up a reference to a region. */
+void region_release(struct region *region);
+
+/* A region's traits as they are now, for a range of it. */
+int region_current_traits(const struct region *region, uint64_t offset, uint64_t length,
+                          struct traits *traits, struct fault *fault);
+
+/* Makes `fault` this thread's last error, and returns its code. */
+int error_publish(const struct fault *fault);
+
+/* Publishes -EINVAL: "<function>: <name> is NULL". */
+int error_null(const char *function, const char *name);
+#define REQUIRE(argument)                                                                          \
+    do {                                                                                           \
+        if (!(argument))                                                                           \
+            return error_null(__func__, #argument);                                                \
+    } while (0)
+
+/* Copies a caller's struct, which may be NULL, shorter or longer, into a whole one of ours. */
+int sized_read(void *ours, size_t size, const void *theirs, const char *type, struct fault *fault);
+#define SIZED_READ(ours, theirs, type, fault) sized_read(ours, sizeof(type), theirs, #type, fault)
+
+/* Copies as much of ours as the caller's has room for, and zeroes any that is left over. */
+int sized_write(void *theirs, const void *ours, size_t size, struct fault *fault);
+
+/* The same, and publishes a failure. */
+int sized_return(void *theirs, const void *ours, size_t size);
+
+#endif

@@ -1,0 +1,111 @@
+/* Ordering ops against the caller's own queues. */
+#include "core/request.h"
+
+#include "device/calm.h"
+#include "device/device_hops.h"
+#include "device/domain.h"
+
+#include <stdlib.h>
+
+static int link_create(anydma_region_t *region, const anydma_event_t *given, anydma_event_t *event,
+                       struct native_link **link, struct fault *fault)
+{
+    struct domain *domain = region->region.domain;
+
+    if (context_check(region->dma, fault) || SIZED_READ(event, given, anydma_event_t, fault))
+        return fault->code;
+    if (!domain || !domain_backend(domain)->watch_open || !domain_backend(domain)->gate_shut)
+        return fault_set(fault, -ENOTSUP, 0,
+                         "%s has no native events; order the work with anydma_op_wait()",
+                         region->region.label);
+    *link = calloc(1, sizeof **link);
+    if (!*link)
+        return fault_no_memory(fault);
+    (*link)->domain = domain;
+    return 0;
+}
+
+int anydma_op_from_event(anydma_region_t *region, const anydma_event_t *event, anydma_op_t **op)
+{
+    struct native_link *watch;
+    anydma_event_t handles;
+    struct fault fault;
+    struct op *made;
+
+    REQUIRE(op);
+    *op = NULL;
+    REQUIRE(region);
+    REQUIRE(event);
+    if (link_create(region, event, &handles, &watch, &fault))
+        goto fail;
+    made = op_create(&region->dma->engine, 0);
+    if (!made) {
+        (void)fault_no_memory(&fault);
+        goto free_watch;
+    }
+    if (domain_backend(watch->domain)->watch_open(watch->domain, &handles, &watch->handle, &fault))
+        goto free_op;
+    domain_hold(watch->domain);
+    made->watch = watch;
+    if (engine_submit(made, &fault))
+        goto end_watch;
+    context_hold(region->dma);
+    *op = (anydma_op_t *)made;
+    return 0;
+
+end_watch:
+    watch_end(watch);
+free_op:
+    op_free(made);
+free_watch:
+    free(watch);
+fail:
+    return error_publish(&fault);
+}
+
+/* Does now what the op might want to do in the runtime later, when the gate would forbid it. */
+static void gate_prepare(anydma_t *dma, struct op *op, struct domain *domain)
+{
+    struct region *dst, *src;
+
+    domains_visit(domain->device->runtime, context_import_staging, dma);
+    for (size_t at = 0; engine_hold_pair(op, &at, &dst, &src);) {
+        request_prove_hops(&dma->engine.planner, dst, src, NULL);
+        hops_prepare(dst, src);
+        region_release(dst);
+        region_release(src);
+    }
+}
+
+int anydma_op_signal(anydma_op_t *op, anydma_region_t *region, anydma_event_t *event)
+{
+    struct native_link *gate;
+    anydma_event_t handles;
+    struct fault fault;
+
+    REQUIRE(op);
+    REQUIRE(region);
+    REQUIRE(event);
+    if (context_of(op_of(op)) != region->dma) {
+        fault_format(&fault, -EINVAL, 0, "the op and the region belong to different contexts");
+        return error_publish(&fault);
+    }
+    if (link_create(region, event, &handles, &gate, &fault))
+        return error_publish(&fault);
+
+    const struct backend *backend = domain_backend(gate->domain);
+
+    gate_prepare(region->dma, op_of(op), gate->domain);
+    calm_end(backend);
+    if (backend->gate_shut(gate->domain, &handles, &gate->handle, &fault)) {
+        calm_resume(backend);
+        free(gate);
+        return error_publish(&fault);
+    }
+    domain_hold(gate->domain);
+    if (!engine_add_gate(op_of(op), gate)) {
+        gate_end(gate);
+        free(gate);
+    }
+    return sized_return(event, &handles, sizeof handles);
+}

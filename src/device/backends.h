@@ -1,0 +1,22 @@
+/* The one table that names the back ends. */
+#ifndef DEVICE_BACKENDS_H
+#define DEVICE_BACKENDS_H
+
+#include "base/backend.h"
+
+#define BACKEND_COUNT 8
+#define BACKEND_HOST 0
+
+struct backend_entry {
+    const char *name;
+    const struct backend *backend; /* NULL if its headers were missing when we were built */
+    const char *package;           /* what to install to get its devices */
+    bool cpu_fallback;             /* `auto` takes its CPU devices where there is no accelerator */
+};
+
+/* Among devices of one kind, `auto` takes the earliest. */
+extern const struct backend_entry backends[BACKEND_COUNT];
+
+size_t backend_number(const struct backend *backend);
+
+#endif

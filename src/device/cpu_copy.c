@@ -1,0 +1,113 @@
+/* The cpu-copy hop: between any two mappings, a BAR included. */
+#include "device/device_hops.h"
+
+#include "base/arith.h"
+#include "device/copy_contest.h"
+#include "device/stream_copy.h"
+
+#include <string.h>
+
+/* A smaller copy is likely to be read again from the cache, and is too short to time. */
+#define CONTEST_MIN_LENGTH (256 * KIB)
+#define CONTEST_MAX_LENGTH (2 * MIB)
+
+static const struct cost ram_cost = {0.05e-6, 10e9};
+static const struct cost bar_write_cost = {1e-6, 4e9};
+static const struct cost bar_read_cost = {1e-6, 30e6};
+static const struct cost migrating_cost = {50e-6, 1e9}; /* a page fault every so often */
+
+static struct cost cpu_access_cost(const struct traits *traits, bool write)
+{
+    struct cost cost = ram_cost;
+
+    if (traits->flags & ANYDMA_TRAIT_MIGRATING)
+        cost = migrating_cost;
+    else if (traits->flags & ANYDMA_TRAIT_UNCACHED)
+        cost = write ? bar_write_cost : bar_read_cost;
+    if (traits->domain && !(traits->flags & ANYDMA_TRAIT_HOST_MEMORY))
+        cost = cost_or(write ? traits->domain->cpu_write : traits->domain->cpu_read, cost);
+    cost.startup += bracket_seconds(traits);
+    return cost;
+}
+
+static bool cpu_copy_quote(const struct traits *dst, const struct traits *src, struct quote *quote)
+{
+    uint64_t either = dst->flags | src->flags;
+
+    if (either & ANYDMA_TRAIT_FILE)
+        return false;
+    if (!(dst->flags & src->flags & ANYDMA_TRAIT_CPU_MAPPED))
+        quote->refusal = dst->flags & ANYDMA_TRAIT_CPU_MAPPED
+                             ? "the source is not mapped for the CPU"
+                             : "the destination is not mapped for the CPU";
+
+    struct cost write = cpu_access_cost(dst, true), read = cpu_access_cost(src, false);
+
+    quote->cost.startup = write.startup + read.startup;
+    quote->cost.rate = write.rate < read.rate ? write.rate : read.rate;
+    return true;
+}
+
+static void ram_copy(unsigned char *dst, const unsigned char *src, uint64_t length, bool to_slot)
+{
+    /* Slots are reused and so stay in the cache, which makes theirs a different contest. */
+    static struct contest contests[2];
+
+    while (length >= CONTEST_MIN_LENGTH && stream_available()) {
+        uint64_t count = min_u64(length, CONTEST_MAX_LENGTH);
+        struct turn turn = contest_next(&contests[to_slot]);
+        uint64_t start = turn.timed ? monotonic_ns() : 0;
+
+        if (turn.streaming)
+            stream_store(dst, src, count);
+        else
+            memcpy(dst, src, count);
+        if (turn.timed)
+            contest_record(&contests[to_slot], turn, count, monotonic_ns() - start);
+        dst += count;
+        src += count;
+        length -= count;
+    }
+    memcpy(dst, src, length);
+}
+
+static void bar_to_bar_copy(unsigned char *dst, const unsigned char *src, uint64_t length)
+{
+    unsigned char bounce[4096];
+
+    for (uint64_t at = 0; at < length; at += sizeof bounce) {
+        uint64_t count = min_u64(sizeof bounce, length - at);
+
+        stream_load(bounce, src + at, count);
+        stream_store(dst + at, bounce, count);
+    }
+}
+
+static void cpu_copy_start(struct step *step)
+{
+    unsigned char *dst = region_cpu(step->dst.region, step->dst.offset);
+    const unsigned char *src = region_cpu(step->src.region, step->src.offset);
+    bool to_bar = step->dst.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
+    bool from_bar = step->src.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
+
+    if (to_bar && from_bar)
+        bar_to_bar_copy(dst, src, step->length);
+    else if (to_bar)
+        stream_store(dst, src, step->length);
+    else if (from_bar)
+        stream_load(dst, src, step->length);
+    else
+        ram_copy(dst, src, step->length, step->dst.region->traits.flags & TRAIT_SLOT);
+    /* PCIe writes are posted, and a read cannot pass them: after it, they have arrived. */
+    if (to_bar)
+        (void)*(const volatile unsigned char *)(dst + step->length - 1);
+    step->outcome = STEP_DONE;
+}
+
+const struct hop cpu_copy_hop = {
+    .name = "cpu-copy",
+    .flags = HOP_BY_CPU,
+    .runner = RUNNER_CPU,
+    .quote = cpu_copy_quote,
+    .start = cpu_copy_start,
+};

@@ -1,0 +1,150 @@
+/* Runs a step on a runtime's copy engine. */
+#include "device/device_hops.h"
+
+#include "base/arith.h"
+#include "device/p2p_check.h"
+#include "device/registration.h"
+
+/* A shorter copy does not pay for pinning a whole region, though it uses a pin that is there. */
+#define WORTH_IMPORTING (64 * KIB)
+
+static struct transfer_end end_in_view(const struct step *step, const struct step_end *end)
+{
+    struct registration *registration = step->registration;
+
+    return (struct transfer_end){&registration->view, end->offset + registration->shift, NULL};
+}
+
+static int host_end_resolve(struct step *step, const struct step_end *end,
+                            struct transfer_end *resolved)
+{
+    struct domain *domain = step_domain(step);
+    bool needed = domain->traits.abilities & DOMAIN_NEEDS_IMPORT;
+    bool create =
+        needed || step->length >= WORTH_IMPORTING || (end->region->traits.flags & TRAIT_SLOT);
+
+    if (registration_possible(end->region, domain) &&
+        !registration_of_host(end->region, domain, create, &step->registration, &step->fault)) {
+        *resolved = end_in_view(step, end);
+        return 0;
+    }
+    *resolved = (struct transfer_end){.host = region_cpu(end->region, end->offset)};
+    return needed ? -ENOTSUP : 0;
+}
+
+static int end_resolve(struct step *step, const struct step_end *end, struct transfer_end *resolved)
+{
+    struct domain *domain = step_domain(step);
+
+    if (end->region->domain == domain || step->hop == &device_p2p_hop) {
+        *resolved = (struct transfer_end){end->region, end->offset, NULL};
+        return 0;
+    }
+    if (step->hop->flags & HOP_BY_CPU)
+        return host_end_resolve(step, end, resolved);
+
+    int code = registration_of_dmabuf(end->region, end->offset, step->length, domain,
+                                      &step->registration, &step->fault);
+
+    if (!code)
+        *resolved = end_in_view(step, end);
+    return code;
+}
+
+static void step_end_on_device(struct step *step, int code)
+{
+    if (step->registration)
+        registration_return(step->registration);
+    if (code && code != -ENOTSUP)
+        fault_prefix(&step->fault, "on %s", step_domain(step)->device->name);
+    step_conclude(step, code);
+}
+
+static void device_step_start(struct step *step)
+{
+    struct domain *domain = step_domain(step);
+    struct transfer transfer = {.length = step->length};
+    int code = 0;
+
+    step->registration = NULL;
+    if (step->hop->check)
+        code = step->hop->check(step->dst.region, step->src.region, &step->fault);
+    if (!code)
+        code = end_resolve(step, &step->dst, &transfer.dst);
+    if (!code)
+        code = end_resolve(step, &step->src, &transfer.src);
+    step->ticket = domain->next_ticket[step->role];
+    if (!code)
+        code = domain_backend(domain)->copy_start(domain, domain->queues[step->role], step->ticket,
+                                                  &transfer, &step->fault);
+    if (code)
+        step_end_on_device(step, code);
+    else
+        domain->next_ticket[step->role] = (step->ticket + 1) % QUEUE_DEPTH;
+}
+
+static void device_step_finish(struct step *step)
+{
+    struct domain *domain = step_domain(step);
+
+    step_end_on_device(step, domain_backend(domain)->copy_finish(domain, domain->queues[step->role],
+                                                                 step->ticket, &step->fault));
+}
+
+static void import_prepare(struct region *importer, struct region *region)
+{
+    struct registration *registration;
+    struct quote quote = {0};
+    struct fault ignored;
+    int code = -ENOTSUP;
+
+    if (!importer->domain)
+        return;
+    if (registration_possible(region, importer->domain))
+        code = registration_of_host(region, importer->domain, true, &registration, &ignored);
+    else if ((region->traits.flags & ANYDMA_TRAIT_STABLE) &&
+             dmabuf_push_quote(&region->traits, &importer->traits, &quote) && !quote.refusal)
+        code = registration_of_dmabuf(region, 0, region->size, importer->domain, &registration,
+                                      &ignored);
+    if (!code)
+        registration_return(registration);
+}
+
+void hops_prepare(struct region *dst, struct region *src)
+{
+    import_prepare(src, dst);
+    import_prepare(dst, src);
+}
+
+static int device_p2p_check(struct region *dst, struct region *src, struct fault *fault)
+{
+    return p2p_check(P2P_BY_RUNTIME, dst, src, fault);
+}
+
+static int dmabuf_push_check(struct region *dst, struct region *src, struct fault *fault)
+{
+    return p2p_check(P2P_DMABUF_PUSH, dst, src, fault);
+}
+
+static int dmabuf_pull_check(struct region *dst, struct region *src, struct fault *fault)
+{
+    return p2p_check(P2P_DMABUF_PULL, dst, src, fault);
+}
+
+#define DEVICE_HOP(name, flags, runner, quote, check)                                              \
+    {                                                                                              \
+        name, flags, runner, quote, check, device_step_start, device_step_finish                   \
+    }
+
+const struct hop device_upload_hop =
+    DEVICE_HOP("device-upload", HOP_SRC_BY_CPU, RUNNER_DST_DEVICE, device_upload_quote, NULL);
+const struct hop device_download_hop =
+    DEVICE_HOP("device-download", HOP_DST_BY_CPU, RUNNER_SRC_DEVICE, device_download_quote, NULL);
+const struct hop device_copy_hop =
+    DEVICE_HOP("device-copy", 0, RUNNER_SRC_DEVICE, device_copy_quote, NULL);
+const struct hop device_p2p_hop =
+    DEVICE_HOP("device-p2p", 0, RUNNER_SRC_DEVICE, device_p2p_quote, device_p2p_check);
+const struct hop dmabuf_push_hop =
+    DEVICE_HOP("dmabuf-push", 0, RUNNER_SRC_DEVICE, dmabuf_push_quote, dmabuf_push_check);
+const struct hop dmabuf_pull_hop =
+    DEVICE_HOP("dmabuf-pull", 0, RUNNER_DST_DEVICE, dmabuf_pull_quote, dmabuf_pull_check);

@@ -1,0 +1,99 @@
+/* Ordinary host memory. It has no domain, since it has no copy engine. */
+#include "base/backend.h"
+#include "base/mapping.h"
+#include "base/pages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int host_runtime_open(struct runtime *runtime, struct fault *fault)
+{
+    struct device *device = &runtime->devices[runtime->device_count++];
+
+    (void)fault;
+    snprintf(device->label, sizeof device->label, "system memory");
+    device->kind = ANYDMA_DEVICE_HOST;
+    device->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * pages_base_size();
+    device->default_flags = TRAITS_OF_HOST;
+    return 0;
+}
+
+static bool host_in_use(void)
+{
+    return true;
+}
+
+static int host_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
+                       struct fault *fault)
+{
+    (void)runtime;
+    (void)owner;
+    return pointer ? 0 : fault_set(fault, -EINVAL, 0, "host memory has no native handles");
+}
+
+static void host_free(struct region *region)
+{
+    pages_unmap(region->state);
+    free(region->state);
+}
+
+static int host_alloc(struct region *region, const struct alloc_request *request,
+                      struct fault *fault)
+{
+    static const struct region_ops ops = {.release = host_free};
+    struct pages *pages = malloc(sizeof *pages);
+    int code =
+        pages ? pages_map(pages, region->size, request->page_size, fault) : fault_no_memory(fault);
+
+    if (code) {
+        free(pages);
+        return code;
+    }
+    region->ops = &ops;
+    region->state = pages;
+    region->cpu = pages->base;
+    region->traits.flags = TRAITS_OF_HOST | TRAIT_REGISTRABLE;
+    region->traits.page_size = pages->page_size;
+    return 0;
+}
+
+static int host_inspect(const struct region *region, uint64_t offset, uint64_t length,
+                        uint64_t *flags, struct fault *fault)
+{
+    unsigned access = mapping_access(region_cpu(region, offset), length);
+
+    if (!(access & MAPPING_READ))
+        return fault_set(fault, -EFAULT, 0, "the %" PRIu64 " bytes at %p are %s", length,
+                         (void *)region_cpu(region, offset),
+                         access ? "reserved, but not backed yet" : "not mapped");
+    if (!(access & MAPPING_WRITE))
+        *flags |= ANYDMA_TRAIT_READ_ONLY;
+    return 0;
+}
+
+/* Memory that is not all writable when it is wrapped is looked at again by each copy. */
+static int host_wrap(struct region *region, void *pointer, const anydma_native_t *native,
+                     struct fault *fault)
+{
+    static const struct region_ops plain_ops = {0}, unsettled_ops = {.inspect = host_inspect};
+    unsigned access = mapping_access(pointer, region->size ? region->size : 1);
+
+    (void)native;
+    if (region->size && !(access & MAPPING_PRESENT))
+        return fault_set(fault, -ENOENT, 0, "it is not mapped");
+    region->ops = access == MAPPING_ALL ? &plain_ops : &unsettled_ops;
+    region->cpu = pointer;
+    region->traits.flags = TRAITS_OF_HOST;
+    return 0;
+}
+
+const struct backend host_backend = {
+    .name = "host",
+    .runtime_open = host_runtime_open,
+    .runtime_in_use = host_in_use,
+    .locate = host_locate,
+    .alloc = host_alloc,
+    .wrap = host_wrap,
+};

@@ -1,0 +1,17 @@
+/* Copies that go around the CPU's caches. Both ends may have any alignment. */
+#ifndef DEVICE_STREAM_COPY_H
+#define DEVICE_STREAM_COPY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Whether this CPU has non-temporal stores, so that stream_store() can beat memcpy. */
+bool stream_available(void);
+
+/* Writes `dst` with aligned, non-temporal stores, and fences them. */
+void stream_store(unsigned char *dst, const unsigned char *src, size_t length);
+
+/* Reads uncached `src` with aligned, streaming loads, after a fence. */
+void stream_load(unsigned char *dst, const unsigned char *src, size_t length);
+
+#endif

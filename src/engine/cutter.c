@@ -1,0 +1,371 @@
+/* Turns an op's segments into pieces, plans each piece, and cuts it into chunks as they are due. */
+#include "engine/engine.h"
+
+#include "base/arith.h"
+#include "base/thread.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Up to this size, a blocking copy is over before another thread could have woken for it. */
+#define CALLER_MAX_BYTES (256 * KIB)
+#define CALLER_CHUNK GIB
+#define FILE_CHUNK MIB
+#define CPU_CHUNK (2 * MIB)
+#define DEVICE_CHUNK (8 * MIB)
+#define DEMANDS (ANYDMA_COPY_DIRECT_ONLY | ANYDMA_COPY_STAGED)
+
+static struct split_end split_end_of(const struct use *use, uint64_t offset)
+{
+    return (struct split_end){&use->traits, (uintptr_t)use->region->cpu + offset};
+}
+
+/* Moves a piece's start on by `bytes`, into the segment that holds it. */
+static void piece_skip(const struct op *op, struct piece *piece, uint64_t bytes)
+{
+    for (piece->skip += bytes; piece->skip >= op->segments[piece->segment].length; piece->segment++)
+        piece->skip -= op->segments[piece->segment].length;
+}
+
+unsigned cutter_split(const struct op *op, size_t first, struct piece pieces[SPLIT_MAX_PARTS],
+                      size_t *next)
+{
+    const struct segment *segment = &op->segments[first];
+    uint64_t length = segment->length;
+    struct part parts[SPLIT_MAX_PARTS];
+
+    for (*next = first + 1; *next < op->segment_count && op->segments[*next].joins; ++*next)
+        length += op->segments[*next].length;
+    if (!length)
+        return 0;
+
+    unsigned count = split_run(split_end_of(&op->uses[segment->dst], segment->dst_offset),
+                               split_end_of(&op->uses[segment->src], segment->src_offset), length,
+                               op->flags & DEMANDS, parts);
+
+    for (unsigned i = 0; i < count; i++) {
+        pieces[i] = (struct piece){first,
+                                   0,
+                                   parts[i].length,
+                                   parts[i].length,
+                                   parts[i].dst_flags,
+                                   parts[i].src_flags,
+                                   parts[i].edge};
+        piece_skip(op, &pieces[i], parts[i].skip);
+    }
+    return count;
+}
+
+static bool op_may_use_caller(const struct op *op)
+{
+    return op->blocking && op->deadline == FOREVER;
+}
+
+static bool op_is_small(const struct op *op)
+{
+    return op_may_use_caller(op) && op->segment_count == 1 && op->total_bytes <= CALLER_MAX_BYTES;
+}
+
+bool op_may_use_cache(const struct op *op, const struct use *src)
+{
+    return src->region->file && !(op->flags & ANYDMA_COPY_DIRECT_ONLY) && !op->forced.length &&
+           !(src->traits.flags & TRAIT_DIRECT_FD);
+}
+
+static const struct ban *op_bans(const struct op *op, const struct segment *segment)
+{
+    for (const struct refusal *refusal = op->refusals; refusal; refusal = refusal->next) {
+        if (refusal->dst == segment->dst && refusal->src == segment->src)
+            return &refusal->ban;
+    }
+    return NULL;
+}
+
+struct plan_request cutter_request(const struct op *op, const struct piece *piece)
+{
+    const struct segment *segment = &op->segments[piece->segment];
+    uint64_t caller = op_is_small(op) && !op->forced.length ? TRAIT_CALLER_WAITS : 0;
+    struct plan_request request = {
+        .dst = op->uses[segment->dst].traits,
+        .src = op->uses[segment->src].traits,
+        .length = piece->planned_length,
+        .demands = op->flags & (piece->edge ? ANYDMA_COPY_STAGED : DEMANDS),
+        .forced = op->forced.length ? &op->forced : NULL,
+        .bans = op_bans(op, segment),
+    };
+
+    request.dst.flags |= piece->dst_flags | caller;
+    request.src.flags |= piece->src_flags | caller;
+    return request;
+}
+
+int cutter_no_route(const struct op *op, const struct piece *piece, const char *reason,
+                    struct fault *fault)
+{
+    const struct segment *segment = &op->segments[piece->segment];
+    const char *src = op->uses[segment->src].region->label;
+    const char *dst = op->uses[segment->dst].region->label;
+
+    if (op->forced.length)
+        return fault_set(fault, -ENOTSUP, 0, "cannot copy %s to %s by the forced route: %s", src,
+                         dst, reason);
+    if (op->flags & ANYDMA_COPY_DIRECT_ONLY)
+        return fault_set(fault, -ENOTSUP, 0,
+                         "cannot copy %s to %s directly: %s. Without direct-only it takes the "
+                         "best other route",
+                         src, dst, reason);
+    return fault_set(fault, -ENOTSUP, 0, "cannot copy %s to %s by any route: %s", src, dst, reason);
+}
+
+static struct tally *op_tally(struct op *op, const struct plan *plan)
+{
+    struct tally **at = &op->tallies;
+
+    while (*at && !route_same_hops(&(*at)->route, &plan->route))
+        at = &(*at)->next;
+    if (!*at && (*at = calloc(1, sizeof **at)))
+        **at = (struct tally){.route = plan->route, .reason = plan->reason};
+    return *at;
+}
+
+static const struct memo *cutter_plan(struct op *op, const struct piece *piece, struct fault *fault)
+{
+    const struct segment *segment = &op->segments[piece->segment];
+    unsigned size_class = (unsigned)__builtin_clzll(piece->planned_length);
+    struct memo *memo = &op->memos[piece->edge];
+
+    if (memo->valid && memo->dst == segment->dst && memo->src == segment->src &&
+        memo->dst_flags == piece->dst_flags && memo->src_flags == piece->src_flags &&
+        memo->size_class == size_class)
+        return memo;
+
+    struct plan_request request = cutter_request(op, piece);
+
+    *memo =
+        (struct memo){false,      segment->dst, segment->src, piece->dst_flags, piece->src_flags,
+                      size_class, .tally = NULL};
+    planner_plan(&op->engine->planner, &request, &memo->plan);
+    if (!memo->plan.route.length && piece->edge && request.forced) {
+        request.forced = NULL;
+        planner_plan(&op->engine->planner, &request, &memo->plan);
+    }
+    if (!memo->plan.route.length)
+        cutter_no_route(op, piece, memo->plan.reason, fault);
+    else if (!(memo->tally = op_tally(op, &memo->plan)))
+        (void)fault_no_memory(fault);
+    memo->valid = memo->tally;
+    return memo->valid ? memo : NULL;
+}
+
+void cutter_forget_plans(struct op *op)
+{
+    op->memos[0].valid = op->memos[1].valid = false;
+}
+
+int cutter_vet(struct op *op, struct fault *fault)
+{
+    /* Without demands nearly any pair has a route, so a long list is not planned twice. */
+    bool every = (op->flags & ANYDMA_COPY_DIRECT_ONLY) || op->forced.length;
+    struct piece pieces[SPLIT_MAX_PARTS];
+
+    for (size_t at = 0; at < op->segment_count;) {
+        unsigned count = cutter_split(op, at, pieces, &at);
+
+        for (unsigned i = 0; i < count; i++) {
+            if (!cutter_plan(op, &pieces[i], fault))
+                return fault->code;
+        }
+        if (count && !every)
+            break;
+    }
+    return 0;
+}
+
+static bool pieces_push(struct op *op, const struct piece *piece)
+{
+    if (op->piece_count == op->piece_capacity) {
+        struct piece *grown = malloc(2 * op->piece_capacity * sizeof *grown);
+
+        if (!grown)
+            return false;
+        memcpy(grown, op->pieces, op->piece_count * sizeof *grown);
+        if (op->pieces != op->inline_pieces)
+            free(op->pieces);
+        op->pieces = grown;
+        op->piece_capacity *= 2;
+    }
+    op->pieces[op->piece_count++] = *piece;
+    return true;
+}
+
+bool cutter_has_more(const struct op *op)
+{
+    return op->piece_count || op->next_segment < op->segment_count;
+}
+
+static struct piece *pieces_top(struct op *op)
+{
+    struct piece pieces[SPLIT_MAX_PARTS];
+
+    while (!op->piece_count && op->next_segment < op->segment_count) {
+        for (unsigned i = cutter_split(op, op->next_segment, pieces, &op->next_segment); i--;)
+            op->pieces[op->piece_count++] = pieces[i];
+    }
+    return op->piece_count ? &op->pieces[op->piece_count - 1] : NULL;
+}
+
+static bool route_runs_on_caller(const struct op *op, const struct route *route)
+{
+    const struct hop *hop = route->hops[0];
+
+    if (op_is_small(op))
+        return true;
+    if (!op_may_use_caller(op) || route->length > 1)
+        return false;
+    /* A lone memory copy has nothing to overlap with, and goes fastest in one piece. */
+    return hop->runner == RUNNER_CPU || (op->segment_count == 1 && hop_runs_on_device(hop));
+}
+
+static uint64_t chunk_limit(const struct op *op, const struct chunk *chunk)
+{
+    const struct hop *hop = chunk->route.hops[0];
+
+    if (chunk->route.length > 1)
+        return planner_slot_chunk(&op->engine->planner,
+                                  op_is_small(op) ? UINT64_MAX : chunk->piece.planned_length);
+    if (chunk->on_caller)
+        return CALLER_CHUNK;
+    if (hop->runner == RUNNER_CPU)
+        return CPU_CHUNK;
+    return hop_runs_on_device(hop) ? DEVICE_CHUNK : FILE_CHUNK;
+}
+
+static void chunk_measure(const struct op *op, struct chunk *chunk)
+{
+    const struct segment *segment = &op->segments[chunk->piece.segment];
+    const struct use *src = &op->uses[segment->src];
+    uint64_t limit = chunk_limit(op, chunk), unit = op->engine->pools[0].unit;
+
+    chunk->skew = 0;
+    if (chunk->route.length > 1 && src->region->file &&
+        (chunk->route.hops[0]->flags & HOP_WHOLE_BLOCKS)) {
+        chunk->skew = (segment->src_offset + chunk->piece.skip) % src->traits.read_align;
+        unit = max_u64(unit, src->traits.read_align);
+        /* Ending on a block spares the next chunk its skew, unless a file's writes set the cuts. */
+        if (!op->uses[segment->dst].region->file)
+            limit -= chunk->skew;
+    }
+    chunk->piece.length = min_u64(chunk->piece.length, limit);
+    chunk->slot_size =
+        chunk->route.length > 1 ? align_up(chunk->skew + chunk->piece.length, unit) : 0;
+}
+
+static bool hop_needs_address(const struct hop *hop, unsigned side, const struct use *use,
+                              const struct use *other)
+{
+    /* A copy engine reaches its own domain's host memory by its own means. */
+    return (hop->flags & side) &&
+           !(hop_runs_on_device(hop) && other && use->region->domain == other->region->domain);
+}
+
+static bool route_ready(struct op *op, const struct piece *piece, const struct route *route)
+{
+    const struct segment *segment = &op->segments[piece->segment];
+    struct use *dst = &op->uses[segment->dst], *src = &op->uses[segment->src];
+    const struct hop *first = route->hops[0], *last = route->hops[route->length - 1];
+    bool alone = route->length == 1;
+
+    return use_ready(op, src, hop_needs_address(first, HOP_SRC_BY_CPU, src, alone ? dst : NULL),
+                     false) &&
+           use_ready(op, dst, hop_needs_address(last, HOP_DST_BY_CPU, dst, alone ? src : NULL),
+                     true);
+}
+
+struct chunk *cutter_next(struct op *op)
+{
+    struct piece *piece = pieces_top(op);
+    struct fault fault;
+
+    if (!piece)
+        return NULL;
+
+    const struct memo *memo = cutter_plan(op, piece, &fault);
+
+    if (!memo) {
+        op->segments[piece->segment].error = fault.code;
+        op_fail(op, &fault);
+        return NULL;
+    }
+    if (!route_ready(op, piece, &memo->plan.route))
+        return NULL;
+
+    struct chunk *chunk = engine_take_chunk(op);
+
+    if (!chunk)
+        return NULL;
+    chunk->piece = *piece;
+    chunk->route = memo->plan.route;
+    chunk->tally = memo->tally;
+    chunk->on_caller = route_runs_on_caller(op, &chunk->route);
+    chunk_measure(op, chunk);
+    piece->length -= chunk->piece.length;
+    if (piece->length)
+        piece_skip(op, piece, chunk->piece.length);
+    else
+        op->piece_count--;
+    return chunk;
+}
+
+/* Movable memory may be different next time, so its refusals last only for this op. */
+static void use_lose(struct use *use, uint64_t flags)
+{
+    use->traits.flags &= ~flags;
+    if (use->region->traits.flags & (ANYDMA_TRAIT_STABLE | ANYDMA_TRAIT_FILE))
+        atomic_fetch_or(&use->region->lost_flags, flags);
+}
+
+bool cutter_ban(struct op *op, const struct segment *segment, struct ban ban)
+{
+    ban.next = op_bans(op, segment);
+    if (ban_reason(ban.next, ban.hop, ban.from_slot, ban.to_slot))
+        return true;
+
+    struct refusal *refusal = malloc(sizeof *refusal);
+
+    if (!refusal)
+        return false;
+    *refusal = (struct refusal){op->refusals, segment->dst, segment->src, ban, ""};
+    snprintf(refusal->text, sizeof refusal->text, "%s", ban.reason);
+    refusal->ban.reason = refusal->text;
+    op->refusals = refusal;
+    return true;
+}
+
+void cutter_retry(struct op *op, const struct chunk *chunk)
+{
+    const struct step *step = &chunk->step;
+    const struct segment *segment = &op->segments[chunk->piece.segment];
+    bool first = chunk->stage == 0, last = chunk->stage + 1 == chunk->route.length;
+    /* What a hop says of a slot cannot be laid on the op's own regions. */
+    uint64_t src_lost = first ? step->src.lost_flags : 0;
+    uint64_t dst_lost = last ? step->dst.lost_flags : 0;
+    struct piece piece = chunk->piece;
+    bool noted = true;
+    struct fault fault;
+
+    if (step->outcome == STEP_CACHED) {
+        piece.src_flags |= TRAIT_CACHED;
+    } else {
+        use_lose(&op->uses[segment->src], src_lost);
+        use_lose(&op->uses[segment->dst], dst_lost);
+        noted =
+            src_lost || dst_lost ||
+            cutter_ban(op, segment, (struct ban){NULL, step->hop, !first, !last, step->fault.text});
+        cutter_forget_plans(op);
+    }
+    if (!noted || !pieces_push(op, &piece)) {
+        (void)fault_no_memory(&fault);
+        op_fail(op, &fault);
+    }
+}

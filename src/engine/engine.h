@@ -1,0 +1,98 @@
+/*
+ * The engine runs ops. It has no thread of its own: it is a state machine under one lock, which
+ * whoever posts an op or finishes a job takes forward. The lock is never held across I/O or a call
+ * into a runtime.
+ */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include "engine/op.h"
+#include "engine/staging_pool.h"
+
+/* After the lanes of the host's runners comes one for deadlines. */
+#define LANE_TIMER (RUNNER_FILE_PORT + 1)
+#define LANE_COUNT (LANE_TIMER + 1)
+
+struct engine {
+    /* Constant once the first op is posted. */
+    struct planner planner;
+    uint64_t staging_bytes;
+    unsigned queue_depth;
+
+    pthread_mutex_t lock;
+    struct staging_pool pools[PLANNER_MAX_STATIONS];
+    uint64_t slot_bytes; /* in use, in all pools */
+    struct lane lanes[LANE_COUNT];
+    struct list device_lanes;
+    struct list ops;       /* that have not ended */
+    struct list attention; /* ops that may be able to advance */
+    struct list flows;
+    uint64_t arrivals;
+    struct list spare_chunks;
+    struct list completions;
+    int completion_fd; /* readable while there are completions; -1 until it is asked for */
+    anydma_stats_t stats;
+    pthread_cond_t drained;
+    bool closing;  /* it takes no new op */
+    bool stopping; /* its threads are to end */
+};
+
+/* ---- For the layer above. These take the lock themselves. ---- */
+
+void engine_init(struct engine *engine, struct port *file_port, uint64_t staging_bytes,
+                 unsigned queue_depth);
+
+/* Makes a region, of the budget's size, a place that slots come from. The first is the host's. */
+int engine_add_station(struct engine *engine, struct region *region, struct fault *fault);
+
+/* Cancels all ops, waits for them, and ends the threads. */
+void engine_stop(struct engine *engine);
+void engine_destroy(struct engine *engine);
+
+/* Starts an op, and holds its regions. A blocking one has ended when this returns. */
+int engine_submit(struct op *op, struct fault *fault);
+
+/* False if the op has not ended by `deadline`. */
+bool engine_wait(struct op *op, uint64_t deadline);
+void engine_cancel(struct op *op);
+void engine_result(struct op *op, anydma_result_t *result);
+void engine_segments(struct op *op, size_t first, size_t count, int *status);
+void engine_release(struct op *op);
+void engine_stats(struct engine *engine, anydma_stats_t *stats);
+
+/* The descriptor, or a negative errno. */
+int engine_completion_fd(struct engine *engine);
+struct op *engine_take_completion(struct engine *engine);
+
+/* False if the op's status is final already; the gate is then still the caller's to end. */
+bool engine_add_gate(struct op *op, struct native_link *gate);
+
+/* Holds the regions of the next segment from `*at` that joins another pair; false at the end. */
+bool engine_hold_pair(struct op *op, size_t *at, struct region **dst, struct region **src);
+
+/* These two call the runtime, so no lock is held. They do not free the link. */
+void gate_end(struct native_link *gate);
+void watch_end(struct native_link *watch);
+
+/* ---- Within the engine, with the lock held. ---- */
+
+/* Has engine_advance() look at an op. */
+void engine_attend(struct op *op);
+
+/* Takes everything as far as it can go. Call it before giving up the lock. */
+void engine_advance(struct engine *engine);
+
+/* QUEUE_CALLER gives the device's lane for chores. NULL: out of memory. */
+struct lane *engine_device_lane(struct engine *engine, const struct device *device,
+                                enum queue_role role);
+
+/* NULL: out of memory, and the op has failed. */
+struct chunk *engine_take_chunk(struct op *op);
+void engine_give_chunk(struct engine *engine, struct chunk *chunk);
+
+void op_inherit_failure(struct op *op, const struct op *dependency);
+void watch_start(struct op *op);
+void watch_close(struct op *op);
+void gates_release(struct op *op);
+
+#endif

@@ -1,0 +1,218 @@
+/* An op, and the units of work that it is cut into. All of it is guarded by the engine's lock. */
+#ifndef ENGINE_OP_H
+#define ENGINE_OP_H
+
+#include "engine/lane.h"
+#include "plan/planner.h"
+#include "plan/split.h"
+
+/* Work for an op that moves no bytes. */
+struct chore {
+    struct job job;
+    /* On a lane, with no lock held. May be NULL. */
+    int (*run)(struct chore *chore, struct fault *fault);
+    /* Then with the lock held; `fault` is NULL on success. May be NULL, and may free the chore. */
+    void (*done)(struct chore *chore, const struct fault *fault);
+};
+
+/* A region as one op uses it. */
+struct use {
+    struct region *region;
+    struct traits traits; /* as found at submission, less what has proved false since */
+    struct range {
+        uint64_t start, end, bytes; /* the hull of what is touched, and how much of it */
+    } read, written;
+    uint64_t size; /* at submission */
+    bool patchy;   /* its hull does not have one set of traits */
+    bool reserved, bracket_open;
+    struct chore chore;
+};
+
+struct segment {
+    uint64_t dst_offset, src_offset, length;
+    uint64_t left;     /* not delivered yet */
+    uint32_t dst, src; /* in op->uses */
+    int32_t error;
+    bool joins; /* it continues the segment before it, in both regions */
+};
+
+/* Bytes that are contiguous at both ends and go by one route. They may span joined segments. */
+struct piece {
+    size_t segment;
+    uint64_t skip, length;
+    uint64_t planned_length; /* stays as it is while `length` is used up */
+    uint64_t dst_flags, src_flags;
+    bool edge;
+};
+
+struct chunk {
+    struct job job;
+    struct piece piece;
+    struct route route;
+    unsigned stage;
+    struct tally *tally;
+    struct flow *flow;
+    uint64_t slots[ROUTE_MAX_SLOTS]; /* offsets in the stations' pools */
+    uint64_t skew, slot_size;        /* the data starts `skew` into the first slot */
+    bool on_caller;
+    struct step step;
+};
+
+/* How many bytes went by one route. */
+struct tally {
+    struct tally *next;
+    struct route route;
+    const char *reason;
+    uint64_t bytes;
+};
+
+/* A hop that was refused between two of the op's regions. */
+struct refusal {
+    struct refusal *next;
+    uint32_t dst, src;
+    struct ban ban;
+    char text[ANYDMA_MESSAGE_SIZE];
+};
+
+/* The last plan made, since neighbours in a list mostly need the same one. */
+struct memo {
+    bool valid;
+    uint32_t dst, src;
+    uint64_t dst_flags, src_flags;
+    unsigned size_class;
+    struct plan plan;
+    struct tally *tally;
+};
+
+struct dependency {
+    struct list link; /* in on->dependents */
+    struct op *on, *op;
+};
+
+/* One of the caller's queues that waits for the op, or one of its events that the op waits for. */
+struct native_link {
+    struct chore chore;
+    struct list link;
+    struct domain *domain;
+    void *handle;
+    uint64_t since;
+};
+
+enum op_state {
+    OP_WAITING,    /* for its dependencies */
+    OP_MOVING,     /* cutting and running chunks */
+    OP_CLOSING,    /* ending brackets and flushing files */
+    OP_SIGNALLING, /* its status is final; the caller's queues are being released */
+    OP_DISPOSING,  /* of regions that only it still held */
+    OP_ENDED,
+};
+
+#define OP_INLINE_PIECES 4
+
+struct op {
+    struct engine *engine;
+
+    /* Constant once submitted, but for the progress kept in segments and uses. */
+    struct segment *segments;
+    size_t segment_count;
+    struct use *uses;
+    uint32_t use_count;
+    struct dependency *dependencies;
+    size_t dependency_count;
+    uint32_t flags; /* ANYDMA_COPY_* */
+    int priority;
+    uint64_t deadline; /* monotonic_ns(), or FOREVER */
+    struct route forced;
+    void *user_data;
+    uint64_t total_bytes;
+    bool blocking;
+
+    enum op_state state;
+    bool signals;        /* a queue of the caller's has waited for it */
+    bool stopped;        /* cancelled, or past its deadline */
+    unsigned references; /* the caller's and the engine's */
+    struct list link;    /* in engine->ops, and once ended perhaps in engine->completions */
+    struct list attention_link;
+    struct list dependents, gates;
+    size_t unmet_dependencies;
+    struct native_link *watch;
+    struct chore timeout;
+    struct list chunks; /* in flight */
+    unsigned chores;    /* in flight */
+    struct lane caller; /* served by a blocking op's thread; others wait on it for the end */
+
+    /* Cutting. */
+    size_t next_segment;
+    struct piece *pieces; /* a stack */
+    size_t piece_count, piece_capacity;
+    struct memo memos[2]; /* for bulk and for edges */
+    struct refusal *refusals;
+    struct chunk *offered; /* cut, and waiting in its flow for admission */
+    struct list flow_link;
+    uint64_t rank;
+
+    /* The result. */
+    struct tally *tallies;
+    uint64_t direct_bytes, staged_bytes, cached_bytes;
+    const struct tally *detour; /* a route, not direct, that took more than an edge */
+    bool inherited;             /* the fault is a dependency's */
+    struct fault fault;         /* the first; its code is 0 until then */
+
+    struct segment inline_segment;
+    struct use inline_uses[2];
+    struct piece inline_pieces[OP_INLINE_PIECES];
+};
+
+/* An empty op with room for `count` segments, or NULL. It holds no region until it is submitted. */
+struct op *op_create(struct engine *engine, size_t count);
+void op_free(struct op *op);
+
+/* Takes the op as far as it can go now. */
+void op_advance(struct op *op);
+
+/* Keeps the first failure. No new chunk starts, but those on their way go on. */
+void op_fail(struct op *op, const struct fault *fault);
+
+/* The same, and takes back the chunks that no lane has started. */
+void op_stop(struct op *op, int code, const char *why);
+
+/* Puts "cannot copy SRC to DST" in front of a fault. */
+int segment_blame(const struct op *op, const struct segment *segment, struct fault *fault);
+
+/* Queues a chore on the lane that serves `domain`, which may be NULL. */
+void chore_post(struct op *op, struct chore *chore, struct domain *domain);
+
+/* use_chores.c: what a region needs before and after an op's chunks. */
+
+/* Whether the use can take this hop now. If not, the chore that readies it has been posted. */
+bool use_ready(struct op *op, struct use *use, bool by_cpu, bool written);
+void use_close(struct op *op, struct use *use);
+void use_dispose(struct op *op, struct use *use);
+
+/* cutter.c: turns segments into planned chunks. The first three need no lock before submission. */
+
+/* Splits the run of joined segments at `first`, bulk first, and says where the next run starts. */
+unsigned cutter_split(const struct op *op, size_t first, struct piece pieces[SPLIT_MAX_PARTS],
+                      size_t *next);
+struct plan_request cutter_request(const struct op *op, const struct piece *piece);
+/* Finds out whether routes meet the op's demands. */
+int cutter_vet(struct op *op, struct fault *fault);
+int cutter_no_route(const struct op *op, const struct piece *piece, const char *reason,
+                    struct fault *fault);
+bool cutter_has_more(const struct op *op);
+/* The next chunk; or NULL if there is none, a chore must run first, or the op has failed. */
+struct chunk *cutter_next(struct op *op);
+/* Takes back a chunk that a hop would not carry, to be planned again with what that taught us. */
+void cutter_retry(struct op *op, const struct chunk *chunk);
+/* Rules a hop out between a segment's regions, and copies the reason. False: out of memory. */
+bool cutter_ban(struct op *op, const struct segment *segment, struct ban ban);
+/* Whether a read from this source goes through the page cache where that has the data. */
+bool op_may_use_cache(const struct op *op, const struct use *src);
+void cutter_forget_plans(struct op *op);
+
+/* pipeline.c: takes an admitted chunk through its stages. */
+void chunk_launch(struct chunk *chunk);
+void chunk_step_ended(struct chunk *chunk);
+void chunk_withdraw(struct chunk *chunk);
+
+#endif

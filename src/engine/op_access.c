@@ -1,0 +1,251 @@
+/* What callers' threads do with ops: submit, wait, cancel, read and release them. */
+#include "engine/engine.h"
+
+#include "base/arith.h"
+#include "base/thread.h"
+
+#include <stdio.h>
+#include <sys/eventfd.h>
+
+static void op_time_out(struct chore *chore, const struct fault *fault)
+{
+    struct op *op = chore->job.op;
+
+    (void)fault;
+    /* The op does not wait for this chore, so it was never counted. */
+    op->chores++;
+    op_stop(op, -ETIMEDOUT, "the copy did not end by its deadline");
+}
+
+static void op_link_dependencies(struct op *op)
+{
+    for (size_t i = 0; i < op->dependency_count; i++) {
+        struct dependency *dependency = &op->dependencies[i];
+
+        dependency->op = op;
+        list_init(&dependency->link);
+        if (dependency->on->state < OP_SIGNALLING) {
+            list_append(&dependency->on->dependents, &dependency->link);
+            op->unmet_dependencies++;
+        } else if (dependency->on->fault.code) {
+            op_inherit_failure(op, dependency->on);
+        }
+    }
+}
+
+static int engine_accept(struct engine *engine, const struct op *op, struct fault *fault)
+{
+    int error = 0;
+
+    if (engine->closing)
+        return fault_set(fault, -ESHUTDOWN, 0, "the context has been closed");
+    if (!op->blocking || op->deadline != FOREVER)
+        error = lane_ensure_thread(&engine->lanes[LANE_TIMER]);
+    return error ? fault_errno(fault, error, "cannot start a thread") : 0;
+}
+
+int engine_submit(struct op *op, struct fault *fault)
+{
+    struct engine *engine = op->engine;
+
+    pthread_mutex_lock(&engine->lock);
+
+    int code = engine_accept(engine, op, fault);
+
+    if (!code) {
+        op->references = 2;
+        list_append(&engine->ops, &op->link);
+        for (uint32_t i = 0; i < op->use_count; i++)
+            region_hold(op->uses[i].region);
+        op_link_dependencies(op);
+        if (op->deadline != FOREVER) {
+            op->timeout = (struct chore){{.op = op, .not_before = op->deadline}, NULL, op_time_out};
+            lane_post(&engine->lanes[LANE_TIMER], &op->timeout.job);
+        }
+        if (op->watch)
+            watch_start(op);
+        engine_attend(op);
+        engine_advance(engine);
+        if (op->blocking)
+            lane_serve(op);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return code;
+}
+
+bool engine_wait(struct op *op, uint64_t deadline)
+{
+    pthread_mutex_t *lock = &op->engine->lock;
+
+    pthread_mutex_lock(lock);
+    /* Once a queue has been released, its owner must be able to read the status, so wait it out. */
+    for (bool in_time = deadline; op->state != OP_ENDED;) {
+        if (op->state >= OP_SIGNALLING && op->signals)
+            thread_wait_until(&op->caller.work, lock, FOREVER);
+        else if (in_time)
+            in_time = thread_wait_until(&op->caller.work, lock, deadline);
+        else
+            break;
+    }
+
+    bool ended = op->state == OP_ENDED;
+
+    pthread_mutex_unlock(lock);
+    return ended;
+}
+
+void engine_cancel(struct op *op)
+{
+    pthread_mutex_lock(&op->engine->lock);
+    op_stop(op, -ECANCELED, "the op was cancelled");
+    engine_advance(op->engine);
+    pthread_mutex_unlock(&op->engine->lock);
+}
+
+void engine_result(struct op *op, anydma_result_t *result)
+{
+    const struct tally *bulk = NULL;
+
+    pthread_mutex_lock(&op->engine->lock);
+    for (const struct tally *tally = op->tallies; tally; tally = tally->next) {
+        if (!bulk || tally->bytes > bulk->bytes)
+            bulk = tally;
+    }
+    *result = (anydma_result_t){
+        .struct_size = sizeof *result,
+        .status = op->state == OP_ENDED ? op->fault.code : -EINPROGRESS,
+        .native_code = op->fault.native,
+        .bytes = op->direct_bytes + op->staged_bytes + op->cached_bytes,
+        .total_bytes = op->total_bytes,
+        .direct_bytes = op->direct_bytes,
+        .staged_bytes = op->staged_bytes,
+        .cached_bytes = op->cached_bytes,
+        .direct = !op->detour && (!bulk || route_is_direct(&bulk->route)),
+        .user_data = op->user_data,
+    };
+    if (bulk)
+        route_names(&bulk->route, result->route);
+
+    const struct tally *detour = bulk && bulk->reason ? bulk : op->detour;
+
+    if (op->fault.code || detour)
+        snprintf(result->message, sizeof result->message, "%s",
+                 op->fault.code ? op->fault.text : detour->reason);
+    pthread_mutex_unlock(&op->engine->lock);
+}
+
+void engine_segments(struct op *op, size_t first, size_t count, int *status)
+{
+    pthread_mutex_lock(&op->engine->lock);
+
+    bool ended = op->state == OP_ENDED;
+    /* Until an op has closed its brackets and flushed its files, no segment is sure. */
+    bool sure = ended || !(op->flags & ANYDMA_COPY_DURABLE);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct segment *segment = &op->segments[first + i];
+
+        if (segment->error)
+            status[i] = segment->error;
+        else if (segment->left)
+            status[i] = ended ? -ECANCELED : -EINPROGRESS;
+        else if (ended || !segment->length || (sure && !op->uses[segment->dst].bracket_open))
+            status[i] = 0;
+        else
+            status[i] = -EINPROGRESS;
+    }
+    pthread_mutex_unlock(&op->engine->lock);
+}
+
+static void completion_remove(struct engine *engine, struct op *op)
+{
+    bool listed = !list_empty(&op->link);
+    eventfd_t count;
+
+    list_remove(&op->link);
+    if (listed && list_empty(&engine->completions) && engine->completion_fd >= 0)
+        eventfd_read(engine->completion_fd, &count);
+}
+
+void engine_release(struct op *op)
+{
+    struct engine *engine = op->engine;
+
+    pthread_mutex_lock(&engine->lock);
+
+    bool last = !--op->references;
+
+    if (last)
+        completion_remove(engine, op);
+    pthread_mutex_unlock(&engine->lock);
+    if (last)
+        op_free(op);
+}
+
+int engine_completion_fd(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    if (engine->completion_fd < 0)
+        engine->completion_fd =
+            eventfd(!list_empty(&engine->completions), EFD_CLOEXEC | EFD_NONBLOCK);
+
+    int fd = engine->completion_fd < 0 ? -errno : engine->completion_fd;
+
+    pthread_mutex_unlock(&engine->lock);
+    return fd;
+}
+
+struct op *engine_take_completion(struct engine *engine)
+{
+    struct op *op = NULL;
+
+    pthread_mutex_lock(&engine->lock);
+    if (!list_empty(&engine->completions)) {
+        op = CONTAINER_OF(engine->completions.next, struct op, link);
+        completion_remove(engine, op);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return op;
+}
+
+void engine_stats(struct engine *engine, anydma_stats_t *stats)
+{
+    pthread_mutex_lock(&engine->lock);
+    *stats = engine->stats;
+    stats->staging_bytes = engine->staging_bytes;
+    for (size_t i = 0; i < engine->planner.station_count; i++)
+        stats->staging_peak_bytes += engine->pools[i].peak_bytes;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+bool engine_add_gate(struct op *op, struct native_link *gate)
+{
+    pthread_mutex_lock(&op->engine->lock);
+
+    bool added = op->state < OP_SIGNALLING;
+
+    op->signals = true;
+    if (added)
+        list_append(&op->gates, &gate->link);
+    pthread_mutex_unlock(&op->engine->lock);
+    return added;
+}
+
+bool engine_hold_pair(struct op *op, size_t *at, struct region **dst, struct region **src)
+{
+    pthread_mutex_lock(&op->engine->lock);
+
+    bool found = op->state <= OP_MOVING && *at < op->segment_count;
+
+    if (found) {
+        const struct segment *segment = &op->segments[*at];
+
+        region_hold(*dst = op->uses[segment->dst].region);
+        region_hold(*src = op->uses[segment->src].region);
+        while (*at < op->segment_count && op->segments[*at].dst == segment->dst &&
+               op->segments[*at].src == segment->src)
+            ++*at;
+    }
+    pthread_mutex_unlock(&op->engine->lock);
+    return found;
+}

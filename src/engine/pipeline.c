@@ -1,0 +1,163 @@
+/* Takes an admitted chunk through the stages of its route, and books what it delivered. */
+#include "engine/engine.h"
+
+#include "base/arith.h"
+#include "engine/scheduler.h"
+
+static struct step_end chunk_slot(const struct chunk *chunk, unsigned index)
+{
+    const struct engine *engine = chunk->job.op->engine;
+
+    return (struct step_end){engine->pools[chunk->route.stations[index]].region,
+                             chunk->slots[index] + (index ? 0 : chunk->skew), 0};
+}
+
+static void chunk_prepare_step(struct chunk *chunk)
+{
+    const struct op *op = chunk->job.op;
+    const struct segment *segment = &op->segments[chunk->piece.segment];
+    const struct use *dst = &op->uses[segment->dst], *src = &op->uses[segment->src];
+    bool first = chunk->stage == 0, last = chunk->stage + 1 == chunk->route.length;
+    struct step *step = &chunk->step;
+
+    step->hop = chunk->route.hops[chunk->stage];
+    step->src = first ? (struct step_end){src->region, segment->src_offset + chunk->piece.skip, 0}
+                      : chunk_slot(chunk, chunk->stage - 1);
+    step->dst = last ? (struct step_end){dst->region, segment->dst_offset + chunk->piece.skip, 0}
+                     : chunk_slot(chunk, chunk->stage);
+    step->length = chunk->piece.length;
+    step->unless_cached =
+        first && (step->hop->flags & HOP_WHOLE_BLOCKS) && op_may_use_cache(op, src);
+    step->role = step->hop->runner == RUNNER_DST_DEVICE ? QUEUE_INBOUND : QUEUE_OUTBOUND;
+    step->outcome = STEP_PENDING;
+    step->moved = 0;
+    step->attempts = 0;
+}
+
+static struct lane *chunk_lane(struct chunk *chunk)
+{
+    struct op *op = chunk->job.op;
+    struct step *step = &chunk->step;
+    struct domain *domain = step_domain(step);
+
+    if (chunk->on_caller && step->hop->start) {
+        if (!domain)
+            return &op->caller;
+        if (!atomic_exchange(&domain->caller_queue_taken, true)) {
+            step->role = QUEUE_CALLER;
+            return &op->caller;
+        }
+    }
+    if (domain)
+        return engine_device_lane(op->engine, domain->device, step->role);
+    return &op->engine->lanes[step->hop->runner];
+}
+
+/* Credits the first `moved` bytes to their segments, and `error` to the segments of the rest. */
+static void chunk_book(const struct chunk *chunk, uint64_t moved, int error)
+{
+    struct op *op = chunk->job.op;
+    struct segment *segment = &op->segments[chunk->piece.segment];
+    anydma_stats_t *stats = &op->engine->stats;
+
+    if (chunk->route.length > 1) {
+        op->staged_bytes += moved;
+        stats->staged_bytes += moved;
+    } else if (route_uses_page_cache(&chunk->route)) {
+        op->cached_bytes += moved;
+        stats->cached_bytes += moved;
+    } else {
+        op->direct_bytes += moved;
+        stats->direct_bytes += moved;
+    }
+    chunk->tally->bytes += moved;
+    stats->chunks += !error;
+    if (moved && !chunk->piece.edge && !route_is_direct(&chunk->route))
+        op->detour = chunk->tally;
+    for (uint64_t skip = chunk->piece.skip, rest = chunk->piece.length; rest; segment++, skip = 0) {
+        uint64_t share = min_u64(rest, segment->length - skip), arrived = min_u64(share, moved);
+
+        segment->left -= arrived;
+        if (arrived < share && !segment->error)
+            segment->error = error;
+        moved -= arrived;
+        rest -= share;
+    }
+}
+
+static void chunk_retire(struct chunk *chunk)
+{
+    struct op *op = chunk->job.op;
+
+    list_remove(&chunk->job.op_link);
+    scheduler_retire(op->engine, chunk);
+    engine_give_chunk(op->engine, chunk);
+    engine_attend(op);
+}
+
+static void chunk_fail(struct chunk *chunk)
+{
+    struct op *op = chunk->job.op;
+    struct step *step = &chunk->step;
+
+    chunk_book(chunk, chunk->stage + 1 == chunk->route.length ? step->moved : 0, step->fault.code);
+    segment_blame(op, &op->segments[chunk->piece.segment], &step->fault);
+    op_fail(op, &step->fault);
+    chunk_retire(chunk);
+}
+
+static void chunk_post(struct chunk *chunk)
+{
+    chunk_prepare_step(chunk);
+
+    struct lane *lane = chunk_lane(chunk);
+    int error = lane ? lane_post(lane, &chunk->job) : ENOMEM;
+
+    if (error) {
+        fault_format_errno(&chunk->step.fault, error, "cannot start a thread");
+        chunk_fail(chunk);
+    }
+}
+
+void chunk_launch(struct chunk *chunk)
+{
+    chunk->stage = 0;
+    list_append(&chunk->job.op->chunks, &chunk->job.op_link);
+    chunk_post(chunk);
+}
+
+static void step_give_back_queue(const struct step *step)
+{
+    if (step->role == QUEUE_CALLER)
+        atomic_store(&step_domain(step)->caller_queue_taken, false);
+}
+
+void chunk_step_ended(struct chunk *chunk)
+{
+    struct op *op = chunk->job.op;
+    enum step_outcome outcome = chunk->step.outcome;
+
+    step_give_back_queue(&chunk->step);
+    if (outcome == STEP_FAILED) {
+        chunk_fail(chunk);
+        return;
+    }
+    if (outcome != STEP_DONE) {
+        cutter_retry(op, chunk);
+    } else if (chunk->stage + 1 == chunk->route.length) {
+        chunk_book(chunk, chunk->piece.length, 0);
+    } else if (!op->stopped) {
+        chunk->stage++;
+        chunk_post(chunk);
+        return;
+    }
+    chunk_retire(chunk);
+}
+
+void chunk_withdraw(struct chunk *chunk)
+{
+    if (!lane_withdraw(&chunk->job))
+        return;
+    step_give_back_queue(&chunk->step);
+    chunk_retire(chunk);
+}

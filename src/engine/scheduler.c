@@ -1,0 +1,211 @@
+#include "engine/scheduler.h"
+
+#include "base/arith.h"
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+#define PRIORITY_COUNT 3
+#define FLOW_WINDOW_BYTES (32 * MIB)
+/* A chunk goes ahead of this many later ones for each level of priority, so none waits for ever. */
+#define PRIORITY_LEAD 64
+/* A flow may hold this many times what it leaves free: 3/4 of the pool, the next 3/16, and so on.
+ */
+#define FLOW_GREED 3
+
+struct flow {
+    struct list link;
+    uintptr_t dst, src; /* places */
+    bool staged;
+    struct list waiting[PRIORITY_COUNT]; /* ops, by arrival */
+    unsigned waiting_count, chunk_count;
+    uint64_t bytes, slot_bytes;
+};
+
+static struct flow *flow_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct flow, link);
+}
+
+static struct flow *flow_find(struct engine *engine, uintptr_t dst, uintptr_t src, bool staged)
+{
+    list_for_each (at, &engine->flows) {
+        struct flow *flow = flow_of(at);
+
+        if (flow->dst == dst && flow->src == src && flow->staged == staged)
+            return flow;
+    }
+
+    struct flow *flow = calloc(1, sizeof *flow);
+
+    if (!flow)
+        return NULL;
+    flow->dst = dst;
+    flow->src = src;
+    flow->staged = staged;
+    for (size_t i = 0; i < PRIORITY_COUNT; i++)
+        list_init(&flow->waiting[i]);
+    list_append(&engine->flows, &flow->link);
+    return flow;
+}
+
+static void flow_free_if_idle(struct flow *flow)
+{
+    if (flow->waiting_count || flow->chunk_count)
+        return;
+    list_remove(&flow->link);
+    free(flow);
+}
+
+bool scheduler_offer(struct op *op)
+{
+    struct chunk *chunk = op->offered;
+    const struct segment *segment = &op->segments[chunk->piece.segment];
+    unsigned level = (unsigned)(ANYDMA_PRIORITY_HIGH - op->priority);
+
+    chunk->flow = flow_find(op->engine, op->uses[segment->dst].region->place,
+                            op->uses[segment->src].region->place, chunk->route.length > 1);
+    if (!chunk->flow)
+        return false;
+    op->rank = op->engine->arrivals++ + (uint64_t)level * PRIORITY_LEAD;
+    list_append(&chunk->flow->waiting[level], &op->flow_link);
+    chunk->flow->waiting_count++;
+    return true;
+}
+
+void scheduler_retract(struct op *op)
+{
+    struct flow *flow = op->offered->flow;
+
+    list_remove(&op->flow_link);
+    op->offered = NULL;
+    flow->waiting_count--;
+    flow_free_if_idle(flow);
+}
+
+static struct op *flow_head(const struct flow *flow)
+{
+    struct op *head = NULL;
+
+    for (size_t i = 0; i < PRIORITY_COUNT; i++) {
+        if (list_empty(&flow->waiting[i]))
+            continue;
+
+        struct op *op = CONTAINER_OF(flow->waiting[i].next, struct op, flow_link);
+
+        if (!head || op->rank < head->rank)
+            head = op;
+    }
+    return head;
+}
+
+static uint64_t chunk_slot_bytes(const struct chunk *chunk)
+{
+    return chunk->slot_size * (chunk->route.length - 1);
+}
+
+static uint64_t place_slot_bytes(const struct engine *engine, uintptr_t place)
+{
+    uint64_t bytes = 0;
+
+    list_for_each (at, &engine->flows) {
+        if (place && (flow_of(at)->dst == place || flow_of(at)->src == place))
+            bytes += flow_of(at)->slot_bytes;
+    }
+    return bytes;
+}
+
+/* No flow holds the whole budget, and no device does through all its flows together. */
+static bool flow_may_take(const struct engine *engine, const struct flow *flow, uint64_t bytes)
+{
+    uint64_t budget = engine->staging_bytes, after = engine->slot_bytes + bytes;
+    uint64_t most = budget - engine->planner.slot_size - engine->pools[0].unit;
+
+    if (flow->slot_bytes &&
+        (after > budget || flow->slot_bytes + bytes > FLOW_GREED * (budget - after)))
+        return false;
+    return place_slot_bytes(engine, flow->dst) + bytes <= most &&
+           place_slot_bytes(engine, flow->src) + bytes <= most;
+}
+
+static bool flow_has_room(const struct engine *engine, const struct flow *flow,
+                          const struct chunk *chunk)
+{
+    /* What a caller runs on its own thread takes up no queue. */
+    if (!chunk->on_caller &&
+        (flow->chunk_count >= engine->queue_depth || flow->bytes >= FLOW_WINDOW_BYTES))
+        return false;
+    return !flow->staged || flow_may_take(engine, flow, chunk_slot_bytes(chunk));
+}
+
+static void slots_give(struct engine *engine, const struct chunk *chunk, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        staging_pool_give(&engine->pools[chunk->route.stations[i]], chunk->slots[i],
+                          chunk->slot_size);
+}
+
+/* All or none, so that no two chunks can each hold what the other needs. */
+static bool slots_take(struct engine *engine, struct chunk *chunk)
+{
+    if (engine->slot_bytes + chunk_slot_bytes(chunk) > engine->staging_bytes)
+        return false;
+    for (unsigned i = 0; i + 1 < chunk->route.length; i++) {
+        if (!staging_pool_take(&engine->pools[chunk->route.stations[i]], chunk->slot_size,
+                               &chunk->slots[i])) {
+            slots_give(engine, chunk, i);
+            return false;
+        }
+    }
+    return true;
+}
+
+static struct op *scheduler_best(const struct engine *engine, bool may_stage)
+{
+    struct op *best = NULL;
+
+    list_for_each (at, &engine->flows) {
+        const struct flow *flow = flow_of(at);
+        struct op *head = flow_head(flow);
+
+        if (head && (may_stage || !flow->staged) && (!best || head->rank < best->rank) &&
+            flow_has_room(engine, flow, head->offered))
+            best = head;
+    }
+    return best;
+}
+
+static uint64_t chunk_window_bytes(const struct chunk *chunk)
+{
+    return chunk->on_caller ? 0 : chunk->piece.length;
+}
+
+struct chunk *scheduler_admit(struct engine *engine)
+{
+    struct op *op = scheduler_best(engine, true);
+
+    /* While the first in line waits for its slots, no smaller chunk takes them from under it. */
+    if (op && !slots_take(engine, op->offered))
+        op = scheduler_best(engine, false);
+    if (!op)
+        return NULL;
+
+    struct chunk *chunk = op->offered;
+
+    chunk->flow->chunk_count++;
+    chunk->flow->bytes += chunk_window_bytes(chunk);
+    chunk->flow->slot_bytes += chunk_slot_bytes(chunk);
+    engine->slot_bytes += chunk_slot_bytes(chunk);
+    scheduler_retract(op);
+    return chunk;
+}
+
+void scheduler_retire(struct engine *engine, struct chunk *chunk)
+{
+    slots_give(engine, chunk, chunk->route.length - 1);
+    engine->slot_bytes -= chunk_slot_bytes(chunk);
+    chunk->flow->slot_bytes -= chunk_slot_bytes(chunk);
+    chunk->flow->bytes -= chunk_window_bytes(chunk);
+    chunk->flow->chunk_count--;
+    flow_free_if_idle(chunk->flow);
+}

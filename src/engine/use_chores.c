@@ -1,0 +1,124 @@
+/* What a region needs before an op's first chunk touches it, and after the last has. */
+#include "engine/engine.h"
+
+#include "base/arith.h"
+
+/* A smaller write is one request, so there is nothing for a reservation to keep parallel. */
+#define WORTH_RESERVING MIB
+
+static struct use *use_of(struct chore *chore)
+{
+    return CONTAINER_OF(chore, struct use, chore);
+}
+
+static void use_post(struct op *op, struct use *use, int (*run)(struct chore *, struct fault *),
+                     void (*done)(struct chore *, const struct fault *))
+{
+    use->chore.run = run;
+    use->chore.done = done;
+    chore_post(op, &use->chore, use->region->domain);
+}
+
+static int use_reserve(struct chore *chore, struct fault *fault)
+{
+    const struct use *use = use_of(chore);
+    uint64_t length = use->written.end - use->written.start;
+
+    (void)fault;
+    use->region->ops->reserve(use->region, use->written.start, length,
+                              use->written.bytes == length);
+    return 0;
+}
+
+static int use_begin_access(struct chore *chore, struct fault *fault)
+{
+    const struct use *use = use_of(chore);
+
+    return use->region->ops->access_begin(use->region, use->written.bytes, fault);
+}
+
+static void use_access_begun(struct chore *chore, const struct fault *fault)
+{
+    struct use *use = use_of(chore);
+
+    use->bracket_open = !fault;
+    if (fault && fault->code == -ENOTSUP) {
+        use->traits.flags &= ~(TRAITS_OF_HOST | TRAIT_BRACKETED);
+        cutter_forget_plans(chore->job.op);
+    } else if (fault) {
+        op_fail(chore->job.op, fault);
+    }
+}
+
+bool use_ready(struct op *op, struct use *use, bool by_cpu, bool written)
+{
+    const struct region_ops *ops = use->region->ops;
+
+    if (written && !use->reserved && ops && ops->reserve && use->written.bytes > WORTH_RESERVING) {
+        use->reserved = true;
+        use_post(op, use, use_reserve, NULL);
+        return false;
+    }
+    if (!by_cpu || use->bracket_open || !(use->traits.flags & TRAIT_BRACKETED))
+        return true;
+    if (!ops || !ops->access_begin)
+        return use->bracket_open = true;
+    use_post(op, use, use_begin_access, use_access_begun);
+    return false;
+}
+
+static int use_end_access(struct chore *chore, struct fault *fault)
+{
+    const struct use *use = use_of(chore);
+
+    return use->region->ops->access_end(use->region, use->written.bytes, fault);
+}
+
+static int use_flush(struct chore *chore, struct fault *fault)
+{
+    struct region *region = use_of(chore)->region;
+
+    return region->ops->flush(region, fault);
+}
+
+/* Bytes that could not be flushed or handed back to their device have not arrived after all. */
+static void use_closed(struct chore *chore, const struct fault *fault)
+{
+    struct op *op = chore->job.op;
+
+    if (!fault)
+        return;
+    op_fail(op, fault);
+    for (size_t i = 0; i < op->segment_count; i++) {
+        struct segment *segment = &op->segments[i];
+
+        if (segment->length && !segment->error && &op->uses[segment->dst] == use_of(chore))
+            segment->error = fault->code;
+    }
+}
+
+void use_close(struct op *op, struct use *use)
+{
+    const struct region_ops *ops = use->region->ops;
+    bool moved = op->direct_bytes || op->staged_bytes || op->cached_bytes;
+
+    if (use->bracket_open && ops && ops->access_end)
+        use_post(op, use, use_end_access, use_closed);
+    else if ((op->flags & ANYDMA_COPY_DURABLE) && use->written.bytes && moved && ops && ops->flush)
+        use_post(op, use, use_flush, use_closed);
+}
+
+static int use_destroy(struct chore *chore, struct fault *fault)
+{
+    struct region *region = use_of(chore)->region;
+
+    (void)fault;
+    region->destroy(region);
+    return 0;
+}
+
+void use_dispose(struct op *op, struct use *use)
+{
+    if (region_drop(use->region))
+        use_post(op, use, use_destroy, NULL);
+}

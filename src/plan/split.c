@@ -1,0 +1,58 @@
+#include "plan/split.h"
+
+#include "base/arith.h"
+
+static bool takes_direct_io(const struct traits *traits)
+{
+    return traits->flags & ANYDMA_TRAIT_DIRECT_IO;
+}
+
+static uint64_t end_flags(struct split_end end, bool written, const struct traits *other,
+                          uint64_t skip, uint64_t length)
+{
+    uint64_t position = end.position + skip;
+    bool aligned = true;
+
+    if (takes_direct_io(end.traits))
+        aligned = is_aligned(position | length,
+                             written ? end.traits->write_align : end.traits->read_align);
+    else if (takes_direct_io(other) && !(end.traits->flags & ANYDMA_TRAIT_FILE))
+        aligned = is_aligned(position, other->memory_align);
+    return aligned ? 0 : TRAIT_UNALIGNED;
+}
+
+static struct part part_of(struct split_end dst, struct split_end src, uint64_t skip,
+                           uint64_t length, bool edge)
+{
+    return (struct part){skip, length, end_flags(dst, true, src.traits, skip, length),
+                         end_flags(src, false, dst.traits, skip, length), edge};
+}
+
+unsigned split_run(struct split_end dst, struct split_end src, uint64_t length, uint32_t demands,
+                   struct part parts[SPLIT_MAX_PARTS])
+{
+    bool writing = takes_direct_io(dst.traits);
+    unsigned count = 1;
+
+    parts[0] = part_of(dst, src, 0, length, false);
+    if (!writing && !takes_direct_io(src.traits))
+        return count;
+
+    uint64_t block = writing ? dst.traits->write_align : src.traits->read_align;
+    uint64_t head = min_u64(length, -(writing ? dst.position : src.position) & (block - 1));
+    uint64_t body = align_down(length - head, block), tail = length - head - body;
+    struct part bulk = part_of(dst, src, head, body, false);
+
+    if (body <= length / 2)
+        return count;
+    /* A read into a slot can simply cover whole blocks, so cut it only to keep it out of one. */
+    if (!writing && (bulk.dst_flags || (demands & ANYDMA_COPY_STAGED) ||
+                     !(dst.traits->flags & ANYDMA_TRAIT_PINNABLE)))
+        return count;
+    parts[0] = bulk;
+    if (head)
+        parts[count++] = part_of(dst, src, 0, head, true);
+    if (tail)
+        parts[count++] = part_of(dst, src, head + body, tail, true);
+    return count;
+}

@@ -1,0 +1,108 @@
+#include "storage/buffer_table.h"
+
+#include "base/arith.h"
+
+#include <stdlib.h>
+
+#define WINDOW_SIZE (16 * MIB)
+
+static uint64_t window_count(uint64_t size)
+{
+    return align_up(size, WINDOW_SIZE) / WINDOW_SIZE;
+}
+
+static uint64_t window_length(const struct ring_buffers *buffers, uint64_t number)
+{
+    return min_u64(WINDOW_SIZE, buffers->size - number * WINDOW_SIZE);
+}
+
+struct ring_buffers *ring_buffers_create(unsigned char *base, uint64_t size)
+{
+    struct ring_buffers *buffers =
+        calloc(1, sizeof *buffers + window_count(size) * sizeof buffers->windows[0]);
+
+    if (!buffers)
+        return NULL;
+    buffers->base = base;
+    buffers->size = size;
+    for (uint64_t i = 0; i < window_count(size); i++)
+        buffers->windows[i].index = -1;
+    return buffers;
+}
+
+void ring_buffers_refresh(struct ring_buffers *buffers, uint64_t offset, uint64_t length)
+{
+    for (uint64_t i = offset / WINDOW_SIZE; i < window_count(offset + length); i++)
+        atomic_fetch_add(&buffers->windows[i].wanted, 1);
+}
+
+/* The kernel keeps a replaced buffer for the requests that already use it. */
+static bool buffer_table_set(struct buffer_table *table, int index, void *base, uint64_t length)
+{
+    struct iovec range = {base, length};
+
+    return io_uring_register_buffers_update_tag(table->uring, (unsigned)index, &range, NULL, 1) > 0;
+}
+
+static void window_unregister(struct buffer_table *table, struct ring_buffers *buffers,
+                              uint64_t number)
+{
+    struct window *window = &buffers->windows[number];
+
+    if (window->index < 0)
+        return;
+    /* A queued request names its buffer by index, so the kernel must have it before a reuse. */
+    if (io_uring_sq_ready(table->uring))
+        io_uring_submit(table->uring);
+    if (!io_uring_sq_ready(table->uring) && buffer_table_set(table, window->index, NULL, 0))
+        table->free_indexes[table->free_count++] = (uint16_t)window->index;
+    table->registered_bytes -= window_length(buffers, number);
+    window->index = -1;
+}
+
+static void window_register(struct buffer_table *table, struct ring_buffers *buffers,
+                            uint64_t number)
+{
+    if (!table->tried && !io_uring_register_buffers_sparse(table->uring, BUFFER_TABLE_SIZE)) {
+        for (; table->free_count < BUFFER_TABLE_SIZE; table->free_count++)
+            table->free_indexes[table->free_count] = BUFFER_TABLE_SIZE - 1 - table->free_count;
+    }
+    table->tried = true;
+    if (!table->free_count)
+        return;
+
+    int index = table->free_indexes[table->free_count - 1];
+    uint64_t length = window_length(buffers, number);
+
+    if (!buffer_table_set(table, index, buffers->base + number * WINDOW_SIZE, length))
+        return;
+    table->free_count--;
+    table->registered_bytes += length;
+    buffers->windows[number].index = index;
+}
+
+int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers,
+                      const unsigned char *start, uint64_t length)
+{
+    uint64_t offset = (uint64_t)(start - buffers->base), number = offset / WINDOW_SIZE;
+    struct window *window = &buffers->windows[number];
+
+    if (!range_fits(offset % WINDOW_SIZE, length, window_length(buffers, number)))
+        return -1;
+
+    unsigned wanted = atomic_load(&window->wanted) + 1;
+
+    if (window->have != wanted) {
+        window->have = wanted;
+        window_unregister(table, buffers, number);
+        window_register(table, buffers, number);
+    }
+    return window->index;
+}
+
+void buffer_table_remove(struct buffer_table *table, struct ring_buffers *buffers)
+{
+    for (uint64_t i = 0; i < window_count(buffers->size); i++)
+        window_unregister(table, buffers, i);
+    free(buffers);
+}

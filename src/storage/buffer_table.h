@@ -1,0 +1,47 @@
+/*
+ * A ring's fixed buffers. A region is registered in windows, each when I/O first reaches it, so
+ * that a small read does not pin a large region. Only the ring's thread touches the table.
+ */
+#ifndef STORAGE_BUFFER_TABLE_H
+#define STORAGE_BUFFER_TABLE_H
+
+#include "base/list.h"
+#include "base/region.h"
+
+#include <liburing.h>
+
+#define BUFFER_TABLE_SIZE 4096
+
+struct window {
+    atomic_uint wanted; /* counts refreshes, from any thread */
+    unsigned have;      /* `wanted` + 1 when it was last tried; 0 if never */
+    int index;          /* in the table, or -1 */
+};
+
+/* One region's windows. It outlives the region until the ring's thread has unregistered them. */
+struct ring_buffers {
+    struct list link;
+    unsigned char *base;
+    uint64_t size;
+    struct window windows[];
+};
+
+struct buffer_table {
+    struct io_uring *uring;
+    bool tried;
+    unsigned free_count;
+    uint16_t free_indexes[BUFFER_TABLE_SIZE];
+    atomic_uint_least64_t registered_bytes;
+};
+
+struct ring_buffers *ring_buffers_create(unsigned char *base, uint64_t size);
+void ring_buffers_refresh(struct ring_buffers *buffers, uint64_t offset, uint64_t length);
+
+/* The fixed buffer that holds a range, or -1 if the kernel is to pin it for this one call. */
+int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers,
+                      const unsigned char *start, uint64_t length);
+
+/* Unregisters and frees `buffers`. */
+void buffer_table_remove(struct buffer_table *table, struct ring_buffers *buffers);
+
+#endif

@@ -1,0 +1,109 @@
+#include "storage/file_hops.h"
+
+#include "storage/file_io.h"
+
+/* A PCIe 3 NVMe disk. What matters is their order, and that a disk is slower than a copy engine. */
+static const struct cost uring_cost = {80e-6, 3e9};
+static const struct cost sync_cost = {90e-6, 2.5e9};
+static const struct cost cold_cache_cost = {150e-6, 1e9};
+static const struct cost warm_cache_cost = {1e-6, 8e9};
+/* The kernel's copy is not made for uncached memory. */
+#define UNCACHED_WRITE_RATE 0.5e9
+#define UNCACHED_READ_RATE 10e6
+
+static const char *direct_io_refusal(const struct traits *file, const struct traits *memory,
+                                     bool reading)
+{
+    if (memory->flags & ANYDMA_TRAIT_FILE)
+        return "a disk cannot write straight into another file";
+    if (!(file->flags & ANYDMA_TRAIT_DIRECT_IO))
+        return file->no_direct_io ? file->no_direct_io : "this filesystem refused O_DIRECT";
+    if (!(memory->flags & ANYDMA_TRAIT_CPU_MAPPED))
+        return "the disk cannot reach this memory: it has no host address";
+    if (memory->flags & ANYDMA_TRAIT_MIGRATING)
+        return "this memory migrates on demand, so it is never pinned for the disk";
+    /* The kernel pins the pages for the transfer, and cannot pin a driver's mapping. */
+    if (!(memory->flags & ANYDMA_TRAIT_PINNABLE))
+        return "the kernel cannot pin this memory";
+    if (file->flags & TRAIT_CACHED)
+        return "the data is already in the page cache";
+    if (reading && (memory->flags & TRAIT_SLOT))
+        return NULL;
+    if ((file->flags | memory->flags) & TRAIT_UNALIGNED)
+        return "direct I/O needs whole blocks, at a file offset and an address that agree modulo "
+               "the alignment";
+    return NULL;
+}
+
+static bool direct_io_quote(const struct traits *dst, const struct traits *src, struct quote *quote,
+                            bool by_ring)
+{
+    bool reading = src->flags & ANYDMA_TRAIT_FILE;
+    const struct traits *file = reading ? src : dst, *memory = reading ? dst : src;
+
+    if (!(file->flags & ANYDMA_TRAIT_FILE))
+        return false;
+    quote->refusal = direct_io_refusal(file, memory, reading);
+    quote->cost = by_ring ? uring_cost : sync_cost;
+    quote->slot_flags = file->flags & TRAIT_UNALIGNED;
+    if (!quote->refusal && by_ring && !(file->flags & TRAIT_RING))
+        quote->refusal = "io_uring is turned off or forbidden here; `anydma info` says which";
+    if (!quote->refusal && by_ring && (file->flags & TRAIT_CALLER_WAITS))
+        quote->refusal = "a small blocking copy is quicker on the caller's thread";
+    return true;
+}
+
+static bool uring_direct_quote(const struct traits *dst, const struct traits *src,
+                               struct quote *quote)
+{
+    return direct_io_quote(dst, src, quote, true);
+}
+
+static bool sync_direct_quote(const struct traits *dst, const struct traits *src,
+                              struct quote *quote)
+{
+    return direct_io_quote(dst, src, quote, false);
+}
+
+static bool page_cache_quote(const struct traits *dst, const struct traits *src,
+                             struct quote *quote)
+{
+    bool reading = src->flags & ANYDMA_TRAIT_FILE;
+    const struct traits *file = reading ? src : dst, *memory = reading ? dst : src;
+
+    if (!(file->flags & ANYDMA_TRAIT_FILE) || !(memory->flags & ANYDMA_TRAIT_CPU_MAPPED))
+        return false;
+    if (file->flags & TRAIT_DIRECT_FD)
+        quote->refusal = "the descriptor is O_DIRECT and the file cannot be opened again without "
+                         "it, so only whole blocks can be written";
+    /* Some runtimes migrate from a signal handler, which a fault in the kernel does not reach. */
+    if (memory->flags & ANYDMA_TRAIT_MIGRATING)
+        quote->refusal = "the kernel cannot copy to or from memory that migrates on demand";
+    quote->cost = file->flags & TRAIT_CACHED ? warm_cache_cost : cold_cache_cost;
+    if (memory->flags & ANYDMA_TRAIT_UNCACHED)
+        quote->cost.rate = reading ? UNCACHED_WRITE_RATE : UNCACHED_READ_RATE;
+    return true;
+}
+
+const struct hop uring_direct_hop = {
+    .name = "uring-direct",
+    .flags = HOP_BY_CPU | HOP_WHOLE_BLOCKS,
+    .runner = RUNNER_FILE_PORT,
+    .quote = uring_direct_quote,
+};
+
+const struct hop sync_direct_hop = {
+    .name = "sync-direct",
+    .flags = HOP_BY_CPU | HOP_WHOLE_BLOCKS,
+    .runner = RUNNER_FILE_THREADS,
+    .quote = sync_direct_quote,
+    .start = file_io_run,
+};
+
+const struct hop page_cache_hop = {
+    .name = "page-cache",
+    .flags = HOP_BY_CPU | HOP_PAGE_CACHE,
+    .runner = RUNNER_FILE_THREADS,
+    .quote = page_cache_quote,
+    .start = file_io_run,
+};

@@ -1,0 +1,160 @@
+#include "storage/file_io.h"
+
+#include "base/arith.h"
+#include "base/mapping.h"
+#include "storage/file.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+/* How often in a row a call may bring nothing before we stop believing in it. */
+#define MAX_FRUITLESS_CALLS 8
+#define MAX_AGAIN 100000
+
+static bool step_writes(const struct step *step)
+{
+    return step->dst.region->file;
+}
+
+static bool step_is_direct(const struct step *step)
+{
+    return !(step->hop->flags & HOP_PAGE_CACHE);
+}
+
+struct step_end *file_io_memory(struct step *step)
+{
+    return step_writes(step) ? &step->src : &step->dst;
+}
+
+struct step_end *file_io_file(struct step *step)
+{
+    return step_writes(step) ? &step->dst : &step->src;
+}
+
+bool file_io_begin(struct step *step)
+{
+    if (step->unless_cached &&
+        file_is_cached(step->src.region->file, step->src.offset, step->length))
+        step->outcome = STEP_CACHED;
+    return step->outcome == STEP_PENDING;
+}
+
+struct io_call file_io_next(const struct step *step)
+{
+    bool write = step_writes(step);
+    const struct step_end *disk = write ? &step->dst : &step->src;
+    const struct step_end *memory = write ? &step->src : &step->dst;
+    const struct traits *traits = &disk->region->traits;
+    bool direct = step_is_direct(step);
+    /* Rounding out also restarts a direct call at the block in which a short count left it. */
+    uint64_t block = !direct ? 1 : write ? traits->write_align : traits->read_align;
+    uint64_t start = align_down(disk->offset + step->moved, block);
+
+    return (struct io_call){
+        .write = write,
+        .fd = direct ? disk->region->file->direct_fd : disk->region->file->fd,
+        .buffer = region_cpu(memory->region, memory->offset + start - disk->offset),
+        .offset = start,
+        .length = align_up(disk->offset + step->length, block) - start,
+    };
+}
+
+static void step_fail(struct step *step, int error)
+{
+    const struct step_end *disk = file_io_file(step);
+
+    fault_format_errno(&step->fault, error, "%s %s at offset %" PRIu64,
+                       step_writes(step) ? "writing" : "reading", disk->region->label,
+                       disk->offset + step->moved);
+    step->outcome = STEP_FAILED;
+}
+
+static void step_refuse(struct step *step, struct step_end *end, uint64_t lost_flags, int error)
+{
+    step_fail(step, error);
+    end->lost_flags = lost_flags;
+    step->outcome = STEP_REFUSED;
+}
+
+/* EFAULT means either that the memory is not there, or only that the kernel cannot pin it. */
+static bool memory_is_there(struct step *step)
+{
+    const struct step_end *memory = file_io_memory(step);
+
+    return mapping_access(region_cpu(memory->region, memory->offset), step->length) &
+           (step_writes(step) ? MAPPING_READ : MAPPING_WRITE);
+}
+
+static void file_io_error(struct step *step, int error)
+{
+    bool direct = step_is_direct(step);
+
+    if ((error == EINTR || error == EAGAIN) && ++step->attempts < MAX_AGAIN)
+        return;
+    if (direct && (error == EINVAL || error == EOPNOTSUPP))
+        step_refuse(step, file_io_file(step), ANYDMA_TRAIT_DIRECT_IO, error);
+    else if (direct && error == EFAULT && memory_is_there(step))
+        step_refuse(step, file_io_memory(step), ANYDMA_TRAIT_PINNABLE, error);
+    else
+        step_fail(step, error);
+}
+
+static void file_io_fruitless(struct step *step, bool at_end)
+{
+    const struct step_end *disk = file_io_file(step);
+    uint64_t size;
+
+    if (!step_writes(step) && !file_size(disk->region->file, &size, &step->fault) &&
+        (size < disk->offset + step->length || (at_end && !step_is_direct(step)))) {
+        fault_format(&step->fault, -ERANGE, 0,
+                     "%s ends at %" PRIu64 " bytes, short of the %" PRIu64
+                     " asked for: it has shrunk, or its size was untrue",
+                     disk->region->label, min_u64(size, disk->offset + step->moved),
+                     disk->offset + step->length);
+        step->outcome = STEP_FAILED;
+    } else if (++step->attempts < MAX_FRUITLESS_CALLS) {
+        return;
+    } else if (step_is_direct(step)) {
+        step_refuse(step, file_io_file(step), ANYDMA_TRAIT_DIRECT_IO, EIO);
+    } else {
+        step_fail(step, ENOSPC);
+    }
+}
+
+void file_io_account(struct step *step, int64_t result)
+{
+    if (result < 0) {
+        file_io_error(step, (int)-result);
+        return;
+    }
+
+    uint64_t start = file_io_file(step)->offset;
+    uint64_t reached = file_io_next(step).offset + (uint64_t)result;
+
+    if (reached <= start + step->moved) {
+        file_io_fruitless(step, result == 0);
+        return;
+    }
+    step->attempts = 0;
+    step->moved = min_u64(reached - start, step->length);
+    if (step->moved == step->length)
+        step->outcome = STEP_DONE;
+}
+
+void file_io_run(struct step *step)
+{
+    file_io_begin(step);
+    while (step->outcome == STEP_PENDING) {
+        struct io_call call = file_io_next(step);
+        ssize_t count;
+
+        /* This may be the caller's thread, on which SIGXFSZ would end the process. */
+        if (call.write && file_past_limit(step->dst.region->file, call.offset)) {
+            step_fail(step, EFBIG);
+            return;
+        }
+        count = call.write ? pwrite(call.fd, call.buffer, call.length, (off_t)call.offset)
+                           : pread(call.fd, call.buffer, call.length, (off_t)call.offset);
+        file_io_account(step, count < 0 ? -errno : count);
+    }
+}

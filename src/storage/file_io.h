@@ -1,0 +1,30 @@
+/* One step of file I/O as a series of system calls, whoever makes them. */
+#ifndef STORAGE_FILE_IO_H
+#define STORAGE_FILE_IO_H
+
+#include "base/hop.h"
+
+struct io_call {
+    bool write;
+    int fd;
+    unsigned char *buffer;
+    uint64_t offset, length;
+};
+
+/* Gives the step its outcome if it needs no call at all; returns whether it is still pending. */
+bool file_io_begin(struct step *step);
+
+/* The call that a pending step needs next. */
+struct io_call file_io_next(const struct step *step);
+
+/* Takes that call's result, a count or a negative errno. The step may stay pending. */
+void file_io_account(struct step *step, int64_t result);
+
+/* Does the whole step with pread or pwrite. */
+void file_io_run(struct step *step);
+
+/* The step's end that is in memory. */
+struct step_end *file_io_memory(struct step *step);
+struct step_end *file_io_file(struct step *step);
+
+#endif
