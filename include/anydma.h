@@ -409,7 +409,9 @@ int anydma_completion_take(anydma_t *dma, anydma_op_t **op);
  *   cuda, hip  event, or else all work now in stream  stream: all work that is put in it later
  *   opencl     event: a cl_event                      event: set to a new cl_event for the
  *                                                     caller's wait list; the caller releases it
- *   vulkan     event, value: a timeline semaphore     event, value: the same
+ *   vulkan     event, value: a timeline semaphore     event, value: one that only we signal
+ *                                                     stream: the VkQueue that waits, if it is
+ *                                                     not the region's own
  *   emu        value: an eventfd, until readable      value: an eventfd, which gets 1 added
  */
 typedef struct anydma_event {

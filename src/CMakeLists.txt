@@ -39,3 +39,21 @@ add_library(anydma::anydma ALIAS anydma)
 target_include_directories(anydma PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(anydma PRIVATE ${system_libraries})
+# Never unloaded, because it registers exit handlers and may have threads.
+target_link_options(anydma PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/anydma.map
+                    LINKER:-z,nodelete $<$<NOT:$<BOOL:${ANYDMA_SANITIZE}>>:LINKER:--no-undefined>)
+set_target_properties(anydma PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/anydma.map
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# The static library is one object with its inner symbols made local, so that they cannot collide
+# with a program's own.
+add_custom_command(OUTPUT anydma.o DEPENDS anydma_objects $<TARGET_OBJECTS:anydma_objects>
+                   COMMAND ${CMAKE_LINKER} -r -o anydma.o $<TARGET_OBJECTS:anydma_objects>
+                   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=anydma_* anydma.o
+                   COMMAND_EXPAND_LISTS VERBATIM)
+add_library(anydma_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/anydma.o)
+set_target_properties(anydma_static PROPERTIES OUTPUT_NAME anydma LINKER_LANGUAGE C
+                      ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_include_directories(anydma_static INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(anydma_static INTERFACE uring Threads::Threads ${CMAKE_DL_LIBS})

@@ -61,10 +61,12 @@ anydma_test_environment(
   TSAN_OPTIONS=suppressions=${PROJECT_BINARY_DIR}/tsan.supp:halt_on_error=1
   UBSAN_OPTIONS=print_stacktrace=1)
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+# The examples are built here because each is also run as a test.
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt ${PROJECT_SOURCE_DIR}/examples/*/CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
-  add_subdirectory(${folder})
+  file(RELATIVE_PATH relative ${PROJECT_SOURCE_DIR} ${folder})
+  add_subdirectory(${folder} ${PROJECT_BINARY_DIR}/${relative})
 endforeach()
 
 # A suite lists what its third-party runtime leaks or races on in its own lsan.supp and tsan.supp.

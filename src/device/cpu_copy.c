@@ -71,18 +71,6 @@ static void ram_copy(unsigned char *dst, const unsigned char *src, uint64_t leng
     memcpy(dst, src, length);
 }
 
-static void bar_to_bar_copy(unsigned char *dst, const unsigned char *src, uint64_t length)
-{
-    unsigned char bounce[4096];
-
-    for (uint64_t at = 0; at < length; at += sizeof bounce) {
-        uint64_t count = min_u64(sizeof bounce, length - at);
-
-        stream_load(bounce, src + at, count);
-        stream_store(dst + at, bounce, count);
-    }
-}
-
 static void cpu_copy_start(struct step *step)
 {
     unsigned char *dst = region_cpu(step->dst.region, step->dst.offset);
@@ -90,17 +78,10 @@ static void cpu_copy_start(struct step *step)
     bool to_bar = step->dst.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
     bool from_bar = step->src.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
 
-    if (to_bar && from_bar)
-        bar_to_bar_copy(dst, src, step->length);
-    else if (to_bar)
-        stream_store(dst, src, step->length);
-    else if (from_bar)
-        stream_load(dst, src, step->length);
+    if (to_bar || from_bar)
+        bar_copy(dst, to_bar, src, from_bar, step->length);
     else
         ram_copy(dst, src, step->length, step->dst.region->traits.flags & TRAIT_SLOT);
-    /* PCIe writes are posted, and a read cannot pass them: after it, they have arrived. */
-    if (to_bar)
-        (void)*(const volatile unsigned char *)(dst + step->length - 1);
     step->outcome = STEP_DONE;
 }
 

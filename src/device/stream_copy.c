@@ -146,3 +146,25 @@ void stream_load(unsigned char *dst, const unsigned char *src, size_t length)
     lines_load(dst + head, src + head, body);
     words_load(dst + head + body, src + head + body, length - head - body);
 }
+
+void bar_copy(unsigned char *dst, bool to_bar, const unsigned char *src, bool from_bar,
+              size_t length)
+{
+    unsigned char bounce[4096];
+
+    if (!to_bar) {
+        stream_load(dst, src, length);
+        return;
+    }
+    if (!from_bar)
+        stream_store(dst, src, length);
+    for (size_t at = 0; from_bar && at < length; at += sizeof bounce) {
+        size_t count = length - at < sizeof bounce ? length - at : sizeof bounce;
+
+        stream_load(bounce, src + at, count);
+        stream_store(dst + at, bounce, count);
+    }
+    /* PCIe writes are posted, and a read cannot pass them: after it, they have arrived. */
+    if (length)
+        (void)*(const volatile unsigned char *)(dst + length - 1);
+}

@@ -14,4 +14,8 @@ void stream_store(unsigned char *dst, const unsigned char *src, size_t length);
 /* Reads uncached `src` with aligned, streaming loads, after a fence. */
 void stream_load(unsigned char *dst, const unsigned char *src, size_t length);
 
+/* For when either end is uncached. On return, the bytes have reached the device. */
+void bar_copy(unsigned char *dst, bool to_bar, const unsigned char *src, bool from_bar,
+              size_t length);
+
 #endif

@@ -1,0 +1,1 @@
+anydma_add_test(files SOURCES test_files.c THREADED)
