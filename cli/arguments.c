@@ -1,0 +1,238 @@
+#include "command.h"
+#include "output.h"
+#include "size.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum option_type {
+    OPTION_FLAG,
+    OPTION_TEXT,
+    OPTION_SIZE,
+    OPTION_LIST,
+};
+
+struct option {
+    const char *name;
+    const char *short_name;
+    const char *value_name;
+    enum option_type type;
+    unsigned group; /* 0: every command takes it */
+    size_t field;
+    const char *help;
+};
+
+#define FIELD(name) offsetof(struct arguments, name)
+
+static const struct option options[] = {
+    {"--via", NULL, "DEVICE", OPTION_LIST, OPTIONS_CP, FIELD(via),
+     "pass through this device's memory; may be repeated"},
+    {"--verify", NULL, NULL, OPTION_FLAG, OPTIONS_CP, FIELD(verify),
+     "read the copy back and compare checksums"},
+    {"--durable", NULL, NULL, OPTION_FLAG, OPTIONS_CP, FIELD(durable),
+     "end only when the copy is on stable storage"},
+    {"--in-place", NULL, NULL, OPTION_FLAG, OPTIONS_CP, FIELD(in_place),
+     "write into an existing DST instead of replacing it"},
+    {"--verbose", "-v", NULL, OPTION_FLAG, OPTIONS_CP, FIELD(verbose),
+     "print the route and the speed of each leg"},
+    {"--size", NULL, "SIZE", OPTION_SIZE, OPTIONS_SIZE, FIELD(size), "the bytes to copy"},
+    {"--block", NULL, "SIZE", OPTION_SIZE, OPTIONS_BENCH, FIELD(block),
+     "copy in blocks of this size, and report IOPS"},
+    {"--random", NULL, NULL, OPTION_FLAG, OPTIONS_BENCH, FIELD(random),
+     "shuffle the blocks, which are 4K by default"},
+    {"--cold", NULL, NULL, OPTION_FLAG, OPTIONS_BENCH, FIELD(cold),
+     "first drop the files from the page cache"},
+    {"--force", "-f", NULL, OPTION_FLAG, OPTIONS_BENCH, FIELD(force), "overwrite DST if it exists"},
+    {"--scratch", NULL, "FOLDER", OPTION_TEXT, OPTIONS_SELFTEST, FIELD(scratch),
+     "where to keep the nameless scratch files"},
+    {"--direct-only", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(direct_only),
+     "fail rather than stage or use the page cache"},
+    {"--staged", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(staged),
+     "stage even if there is a direct route"},
+    {"--route", NULL, "HOP,HOP", OPTION_LIST, OPTIONS_ROUTE, FIELD(routes),
+     "force these hops; `anydma explain` lists them"},
+    {"--staging", NULL, "SIZE", OPTION_SIZE, 0, FIELD(staging),
+     "all the staging memory there will be [32M]"},
+    {"--costs", NULL, "LIST", OPTION_TEXT, 0, FIELD(costs),
+     "override the planner's costs: HOP=20us+12G,..."},
+    {"--no-io-uring", NULL, NULL, OPTION_FLAG, 0, FIELD(no_io_uring),
+     "do file I/O with pread and pwrite"},
+    {"--json", NULL, NULL, OPTION_FLAG, 0, FIELD(json), "print one JSON object"},
+    {"--help", "-h", NULL, OPTION_FLAG, 0, FIELD(help), "print this help"},
+    {"--version", "-V", NULL, OPTION_FLAG, 0, FIELD(version), "print the version"},
+};
+
+static bool option_applies(const struct option *option, unsigned groups)
+{
+    return !option->group || option->group & groups;
+}
+
+static const struct option *option_find(const char *word, size_t length)
+{
+    for (const struct option *option = options; option < options + COUNT_OF(options); option++) {
+        if (strlen(option->name) == length && !strncmp(word, option->name, length))
+            return option;
+        if (option->short_name && !strcmp(word, option->short_name))
+            return option;
+    }
+    return NULL;
+}
+
+static void words_append(struct words *words, const char *word)
+{
+    size_t bytes = (words->count + 1) * sizeof(*words->items);
+
+    words->items = or_exit(realloc(words->items, bytes));
+    words->items[words->count++] = word;
+}
+
+static int size_option_set(struct size_option *size, const char *name, const char *value)
+{
+    const char *problem = size_parse(value, &size->bytes);
+
+    if (problem)
+        return fail_usage("%s '%s' %s", name, value, problem);
+    size->given = true;
+    return 0;
+}
+
+static int option_set(const struct option *option, const char *value, struct arguments *arguments)
+{
+    void *field = (char *)arguments + option->field;
+
+    if (option->type == OPTION_FLAG) {
+        *(bool *)field = true;
+        return value ? fail_usage("%s takes no value, but got '%s'", option->name, value) : 0;
+    }
+    if (!value || !*value)
+        return fail_usage("%s needs a value: %s %s", option->name, option->name,
+                          option->value_name);
+    if (option->type == OPTION_SIZE)
+        return size_option_set(field, option->name, value);
+    if (option->type == OPTION_LIST)
+        words_append(field, value);
+    else
+        *(const char **)field = value;
+    return 0;
+}
+
+/* Reads the option at **cursor, and leaves the cursor on the last word that it used. */
+static int option_read(char ***cursor, struct arguments *arguments, bool *seen)
+{
+    const char *word = **cursor, *next = (*cursor)[1];
+    size_t length = strcspn(word, "=");
+    const struct option *option = option_find(word, length);
+    const char *value = word[length] ? word + length + 1 : NULL;
+
+    if (!option)
+        return fail_usage("unknown option '%s'", word);
+    seen[option - options] = true;
+    /* In `--size --json` the value was forgotten. */
+    if (!value && option->value_name && next && strncmp(next, "--", 2) != 0)
+        value = *++*cursor;
+    return option_set(option, value, arguments);
+}
+
+static int command_choose(struct arguments *arguments, const struct command *const *commands,
+                          const char *word)
+{
+    if (!strcmp(word, "help")) {
+        arguments->help = true;
+        return 0;
+    }
+    for (; *commands; commands++) {
+        if (!strcmp(word, (*commands)->name)) {
+            arguments->command = *commands;
+            return 0;
+        }
+    }
+    return fail_usage("unknown command '%s'", word);
+}
+
+static int arguments_check(const struct arguments *arguments, const bool *seen)
+{
+    const struct command *command = arguments->command;
+    const struct words *operands = &arguments->operands;
+
+    if (!command)
+        return fail_usage("no command was given");
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if (seen[i] && !option_applies(&options[i], command->groups))
+            return fail_usage("%s does not take %s", command->name, options[i].name);
+    }
+    if (operands->count < command->min_operands)
+        return fail_usage("%s needs %s", command->name, command->operands);
+    if (operands->count > command->max_operands)
+        return fail_usage("%s takes %s, so '%s' is one too many", command->name, command->operands,
+                          operands->items[command->max_operands]);
+    if (arguments->direct_only && arguments->staged)
+        return fail_usage("--direct-only and --staged contradict each other");
+    if (arguments->staging.given && !arguments->staging.bytes)
+        return fail_usage("--staging '0' is too small; --direct-only forbids staging");
+    return 0;
+}
+
+int arguments_parse(struct arguments *arguments, const struct command *const *commands, int argc,
+                    char **argv)
+{
+    bool seen[COUNT_OF(options)] = {0}, options_ended = false;
+    int status = 0;
+
+    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+        const char *word = *cursor;
+
+        if (!options_ended && !strcmp(word, "--"))
+            options_ended = true;
+        else if (!options_ended && word[0] == '-' && word[1])
+            status |= option_read(&cursor, arguments, seen);
+        else if (arguments->command)
+            words_append(&arguments->operands, word);
+        else if (!status)
+            status = command_choose(arguments, commands, word);
+    }
+    if (status || arguments->help || arguments->version)
+        return status;
+    return arguments_check(arguments, seen);
+}
+
+void arguments_release(struct arguments *arguments)
+{
+    free(arguments->operands.items);
+    free(arguments->via.items);
+    free(arguments->routes.items);
+}
+
+int arguments_copy_opts(const struct arguments *arguments, size_t leg, size_t leg_count,
+                        anydma_copy_opts_t *opts)
+{
+    const struct words *routes = &arguments->routes;
+
+    *opts = (anydma_copy_opts_t)ANYDMA_INIT(anydma_copy_opts_t);
+    if (arguments->direct_only)
+        opts->flags |= ANYDMA_COPY_DIRECT_ONLY;
+    if (arguments->staged)
+        opts->flags |= ANYDMA_COPY_STAGED;
+    if (routes->count > 1 && routes->count != leg_count)
+        return fail_usage("--route was given %zu times, but this copy has %zu %s", routes->count,
+                          leg_count, leg_count == 1 ? "leg" : "legs");
+    if (routes->count) {
+        const char *route = routes->items[routes->count > 1 ? leg : 0];
+
+        opts->route = strcmp(route, "auto") != 0 ? route : NULL;
+    }
+    return 0;
+}
+
+void options_describe(FILE *stream, unsigned groups)
+{
+    for (const struct option *option = options; option < options + COUNT_OF(options); option++) {
+        char spelling[48];
+
+        if (!option_applies(option, groups))
+            continue;
+        snprintf(spelling, sizeof(spelling), "%s %s", option->name,
+                 option->value_name ? option->value_name : "");
+        fprintf(stream, "  %2s%c %-18s%s\n", option->short_name ? option->short_name : "",
+                option->short_name ? ',' : ' ', spelling, option->help);
+    }
+}

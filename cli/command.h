@@ -1,0 +1,68 @@
+/* A command, and the command line that it is given. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include <anydma.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Which options a command takes, beyond those that all take. */
+enum option_group {
+    OPTIONS_ROUTE = 1 << 0,
+    OPTIONS_SIZE = 1 << 1,
+    OPTIONS_CP = 1 << 2,
+    OPTIONS_BENCH = 1 << 3,
+    OPTIONS_SELFTEST = 1 << 4,
+};
+
+struct words {
+    const char **items;
+    size_t count;
+};
+
+struct size_option {
+    bool given;
+    uint64_t bytes;
+};
+
+struct arguments {
+    const struct command *command; /* NULL if none was named */
+    struct words operands;
+    struct words via, routes;
+    struct size_option size, block, staging;
+    const char *costs, *scratch;
+    bool help, version, json, no_io_uring;
+    bool direct_only, staged, durable;
+    bool verify, verbose, in_place;
+    bool random, cold, force;
+};
+
+struct command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    const char *description;
+    size_t min_operands, max_operands;
+    unsigned groups;
+    /* Returns the exit status. Fills in `report`, and without --json prints its own text. */
+    int (*run)(anydma_t *dma, const struct arguments *arguments, json_t *report);
+};
+
+extern const struct command info_command, explain_command, cp_command, bench_command,
+    selftest_command;
+
+/* `commands` ends with NULL. Reads on after an error, so that a later --json still counts. */
+int arguments_parse(struct arguments *arguments, const struct command *const *commands, int argc,
+                    char **argv);
+void arguments_release(struct arguments *arguments);
+
+/* The flags and the forced route of one of `leg_count` legs. */
+int arguments_copy_opts(const struct arguments *arguments, size_t leg, size_t leg_count,
+                        anydma_copy_opts_t *opts);
+
+void options_describe(FILE *stream, unsigned groups);
+
+#endif

@@ -1,0 +1,111 @@
+#include "file.h"
+
+#include "output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+/* The kernel's own filesystems have no blocks, and make their files' contents up when read. */
+static bool file_is_made_up(const struct file *file)
+{
+    struct statfs filesystem;
+
+    return !file->status.st_blocks && !fstatfs(file->fd, &filesystem) && !filesystem.f_blocks;
+}
+
+static int file_inspect(struct file *file)
+{
+    off_t size;
+
+    if (fstat(file->fd, &file->status))
+        return fail("cannot inspect %s: %m", file->path);
+    if (S_ISDIR(file->status.st_mode))
+        return fail("%s is a folder, not a file", file->path);
+    if (S_ISBLK(file->status.st_mode)) {
+        size = lseek(file->fd, 0, SEEK_END);
+        if (size < 0)
+            return fail("cannot find the size of %s: %m", file->path);
+        file->size = (uint64_t)size;
+        return 0;
+    }
+    file->stream = !S_ISREG(file->status.st_mode) || file_is_made_up(file);
+    file->size = file->stream ? 0 : (uint64_t)file->status.st_size;
+    return 0;
+}
+
+int file_adopt(struct file *file, const char *path, int fd)
+{
+    int status;
+
+    *file = (struct file){.path = path, .fd = fd};
+    status = file_inspect(file);
+    if (status)
+        file_close(file);
+    return status;
+}
+
+int file_open(struct file *file, const char *path, int flags)
+{
+    int fd = open(path, flags | O_CLOEXEC | O_NOCTTY);
+
+    *file = FILE_CLOSED;
+    if (fd < 0)
+        return fail("cannot open %s for %s: %m", path,
+                    (flags & O_ACCMODE) == O_RDONLY ? "reading" : "writing");
+    return file_adopt(file, path, fd);
+}
+
+void file_close(struct file *file)
+{
+    if (file->fd >= 0)
+        close(file->fd);
+    file->fd = -1;
+}
+
+bool file_same(const struct stat *a, const struct stat *b)
+{
+    if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
+        return a->st_rdev == b->st_rdev;
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+int file_evict(int fd)
+{
+    /* A filesystem that cannot sync has no dirty pages to keep in the cache. */
+    if (fdatasync(fd) && errno != EINVAL && errno != EROFS)
+        return -1;
+    errno = posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    return errno ? -1 : 0;
+}
+
+int scratch_open(const char *folder)
+{
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    char *path;
+
+    if (fd >= 0 || (errno != EOPNOTSUPP && errno != EISDIR))
+        return fd;
+    path = text_format("%s/.anydma-XXXXXX", folder);
+    fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path);
+    free(path);
+    return fd;
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
+char *path_folder(const char *path)
+{
+    int length = (int)(path_name(path) - path);
+
+    return length ? text_format("%.*s", length > 1 ? length - 1 : 1, path) : text_format(".");
+}

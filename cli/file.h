@@ -1,0 +1,38 @@
+/* An open file, and what kind it is. */
+#ifndef CLI_FILE_H
+#define CLI_FILE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+struct file {
+    const char *path; /* as the user knows it */
+    int fd;
+    struct stat status;
+    uint64_t size; /* 0 for a stream */
+    bool stream;   /* has no size to trust: a pipe, a character device, a file of /proc or /sys */
+};
+
+#define FILE_CLOSED ((struct file){.fd = -1})
+
+/* Refuses a folder. On failure the file is closed. */
+int file_open(struct file *file, const char *path, int flags);
+
+/* Takes over `fd`, on failure too. */
+int file_adopt(struct file *file, const char *path, int fd);
+void file_close(struct file *file);
+
+bool file_same(const struct stat *a, const struct stat *b);
+
+/* Writes out the file's dirty pages and drops it from the page cache. 0, or -1 with errno. */
+int file_evict(int fd);
+
+/* An empty file in `folder` that has no name: its descriptor, or -1 with errno. */
+int scratch_open(const char *folder);
+
+/* The folder that holds `path`, to free(), and the name in it, which points into `path`. */
+char *path_folder(const char *path);
+const char *path_name(const char *path);
+
+#endif

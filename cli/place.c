@@ -1,0 +1,76 @@
+#include "place.h"
+
+#include "output.h"
+#include "size.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* A word, a colon and a number, as in "foo:0". */
+static bool operand_has_device_form(const char *operand)
+{
+    const char *at = operand;
+
+    while (isalnum((unsigned char)*at))
+        at++;
+    return isalpha((unsigned char)*operand) && at[0] == ':' && at[1] &&
+           !at[1 + strspn(at + 1, "0123456789")];
+}
+
+int device_find(anydma_t *dma, const char *name, anydma_device_info_t *device)
+{
+    *device = (anydma_device_info_t)ANYDMA_INIT(anydma_device_info_t);
+    return anydma_device_find(dma, name, device) ? fail("%s", anydma_last_error()) : 0;
+}
+
+int place_parse(anydma_t *dma, const char *operand, struct place *place)
+{
+    struct stat status;
+    int error;
+
+    *place = (struct place){PLACE_FILE, operand, ANYDMA_INIT(anydma_device_info_t)};
+    if (!*operand)
+        return fail("an empty operand names neither a file nor a device");
+    if (strpbrk(operand, "/."))
+        return 0;
+    error = anydma_device_find(dma, operand, &place->device);
+    if (!error) {
+        place->kind = PLACE_DEVICE;
+        return 0;
+    }
+    if (!lstat(operand, &status) || (error == -EINVAL && !operand_has_device_form(operand)))
+        return 0;
+    return fail("%s (for a file of that name, write ./%s)", anydma_last_error(), operand);
+}
+
+const char *place_name(const struct place *place)
+{
+    return place->kind == PLACE_DEVICE ? place->device.name : place->operand;
+}
+
+int device_allocate(anydma_t *dma, const char *name, uint64_t size, anydma_region_t **region)
+{
+    if (anydma_region_alloc(dma, name, size, NULL, region))
+        return fail("cannot allocate %s on %s: %s", size_label(size).text, name,
+                    anydma_last_error());
+    return 0;
+}
+
+int file_region(anydma_t *dma, int fd, const char *path, anydma_region_t **region)
+{
+    if (anydma_region_from_fd(dma, fd, NULL, region))
+        return fail("cannot use %s: %s", path, anydma_last_error());
+    return 0;
+}
+
+void put_traits(json_t *object, uint64_t traits)
+{
+    json_t *names = put_array(object, "traits");
+
+    for (uint64_t trait = 1; trait; trait <<= 1) {
+        if (traits & trait && anydma_trait_name(trait))
+            json_array_append_new(names, json_text(anydma_trait_name(trait)));
+    }
+}

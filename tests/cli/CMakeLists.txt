@@ -1,0 +1,34 @@
+find_package(Python3 3.9 COMPONENTS Interpreter)
+if(NOT Python3_FOUND)
+  anydma_add_missing_test(cli "Python 3.9 or later is missing")
+  return()
+endif()
+
+add_executable(without_tmpfile without_tmpfile.c)
+
+function(add_cli_test name script)
+  cmake_parse_arguments(arg "" "" "ARGUMENTS" ${ARGN})
+  anydma_add_command_test(${name} ${arg_UNPARSED_ARGUMENTS}
+    COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${arg_ARGUMENTS}
+    ENVIRONMENT ANYDMA_TEST_CLI=$<TARGET_FILE:anydma_cli>
+                ANYDMA_TEST_WITHOUT_TMPFILE=$<TARGET_FILE:without_tmpfile>
+                ANYDMA_TEST_SANITIZE=${ANYDMA_SANITIZE})
+endfunction()
+
+foreach(topic usage info explain bench selftest destination)
+  add_cli_test(cli_${topic} test_${topic}.py)
+endforeach()
+add_cli_test(cli_cp test_cp.py THREADED)
+
+# The contract suite, on every back end that is built.
+add_cli_test(contract_host contract.py THREADED ARGUMENTS host)
+add_cli_test(contract_emu contract.py THREADED ARGUMENTS emu:0)
+get_target_property(definitions anydma_objects COMPILE_DEFINITIONS)
+foreach(backend ze cuda hip opencl vulkan xrt)
+  string(TOUPPER HAVE_BACKEND_${backend} built)
+  if(built IN_LIST definitions)
+    add_cli_test(contract_${backend} contract.py ARGUMENTS ${backend}:0)
+  else()
+    anydma_add_missing_test(contract_${backend} "the ${backend} back end is not built")
+  endif()
+endforeach()
