@@ -29,14 +29,16 @@ void draft_discard(void)
 static void signal_handle(int number)
 {
     draft_discard();
-    raise(number); /* SA_RESETHAND has brought the default action back. */
+    /* Only now, or a second signal could end the process from another thread before the unlink. */
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 static void signals_catch(void)
 {
     static const int fatal[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGPIPE, SIGALRM,
                                 SIGUSR1, SIGUSR2, SIGXCPU, SIGABRT, SIGBUS,  SIGSEGV};
-    struct sigaction action = {.sa_handler = signal_handle, .sa_flags = SA_RESETHAND}, before;
+    struct sigaction action = {.sa_handler = signal_handle}, before;
 
     sigfillset(&action.sa_mask);
     for (size_t i = 0; i < sizeof(fatal) / sizeof(fatal[0]); i++) {

@@ -144,7 +144,9 @@ class Streams(CliTest):
                     self.assertTrue(output == data)
 
     def test_pipe_to_pipe_passes_on_what_has_arrived(self):
-        process = self.start("cp", "/dev/stdin", "/proc/self/fd/1", stdin=subprocess.PIPE, bufsize=0)
+        process = self.start(
+            "cp", "/dev/stdin", "/proc/self/fd/1", stdin=subprocess.PIPE, bufsize=0
+        )
         for line in [b"one\n", b"two\n"]:
             process.stdin.write(line)
             self.assertEqual(process.stdout.readline(), line)

@@ -50,7 +50,8 @@ class Replacing(DestinationTest):
         for number in signals if self.launcher else [*signals, signal.SIGKILL]:
             for destination in ["b", "new"]:
                 process = self.start_half_way(
-                    destination, preexec_fn=lambda: [signal.signal(s, signal.SIG_DFL) for s in signals]
+                    destination,
+                    preexec_fn=lambda: [signal.signal(s, signal.SIG_DFL) for s in signals],
                 )
                 self.assertEqual(len(os.listdir()), 3 if self.launcher else 2)
                 process.send_signal(number)
@@ -259,7 +260,9 @@ class Filesystems(DestinationTest):
         self.mount_new("small", "tmpfs", "size=2M")
         self.anydma("cp", "a", "small/file", "--verify")
         self.assertIn("No space left", self.refusal("cp", "b", "small/file"))
-        self.assertIn("No space left", self.refusal("cp", "/dev/stdin", "small/file", feed=self.old))
+        self.assertIn(
+            "No space left", self.refusal("cp", "/dev/stdin", "small/file", feed=self.old)
+        )
         self.assert_holds("small/file", self.new)
         self.assertEqual(os.listdir("small"), ["file"])
 
