@@ -34,7 +34,7 @@ static void signal_handle(int number)
     raise(number);
 }
 
-static void signals_catch(void)
+void draft_catch_signals(void)
 {
     static const int fatal[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGPIPE, SIGALRM,
                                 SIGUSR1, SIGUSR2, SIGXCPU, SIGABRT, SIGBUS,  SIGSEGV};
@@ -43,7 +43,7 @@ static void signals_catch(void)
     sigfillset(&action.sa_mask);
     for (size_t i = 0; i < sizeof(fatal) / sizeof(fatal[0]); i++) {
         /* Under nohup, a hangup stays ignored. */
-        if (!sigaction(fatal[i], NULL, &before) && before.sa_handler != SIG_IGN)
+        if (!sigaction(fatal[i], NULL, &before) && before.sa_handler == SIG_DFL)
             sigaction(fatal[i], &action, NULL);
     }
     atexit(draft_discard);
@@ -71,7 +71,6 @@ static int draft_name(int fd, mode_t mode)
     sigset_t all, before;
     int result = -1;
 
-    signals_catch();
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
     for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {

@@ -8,6 +8,12 @@
 
 #include <sys/types.h>
 
+/*
+ * Call it before any runtime is loaded. LLVM, in PoCL and Mesa, takes over even ignored signals,
+ * and hands them on to the handlers that it found.
+ */
+void draft_catch_signals(void);
+
 /* These return as system calls do. `folder` must stay open until draft_discard(). */
 int draft_create(int folder, mode_t mode);
 

@@ -121,6 +121,6 @@ void filesystem_print(const json_t *entry)
 {
     const char *type = get_text(entry, "filesystem");
 
-    print_line(stdout, "  %-12s %s%s%s", get_text(entry, "path"), type, *type ? ": " : "",
+    print_line(stdout, "  %-13s %s%s%s", get_text(entry, "path"), type, *type ? ": " : "",
                get_text(entry, "text"));
 }

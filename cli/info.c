@@ -90,7 +90,7 @@ static size_t remedies_print(const json_t *list, const char *subject_key)
         const json_t *entry = json_array_get(list, i);
 
         if (*get_text(entry, "remedy")) {
-            print_line(stdout, "  %-12s %s", get_text(entry, subject_key),
+            print_line(stdout, "  %-13s %s", get_text(entry, subject_key),
                        get_text(entry, "remedy"));
             count++;
         }
@@ -104,7 +104,7 @@ static void report_print(const json_t *report)
     size_t remedies;
 
     machine_print(report);
-    print_line(stdout, "  %-12s is %s", "auto", get_text(report, "auto"));
+    print_line(stdout, "  %-13s is %s", "auto", get_text(report, "auto"));
     puts("\nRuntimes");
     findings_print(report, "runtime");
     puts("\nStorage");

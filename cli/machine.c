@@ -68,12 +68,12 @@ void machine_print(const json_t *report)
         const char *address = get_text(device, "pci_address");
         struct joined traits = get_joined(device, "traits", " ");
 
-        print_line(stdout, "  %-12s %s (%s, %s%s%s)", get_text(device, "name"),
+        print_line(stdout, "  %-13s %s (%s, %s%s%s)", get_text(device, "name"),
                    get_text(device, "label"), get_text(device, "kind"),
                    size_label(get_count(device, "memory_bytes")).text, *address ? ", " : "",
                    address);
         if (*traits.text)
-            print_line(stdout, "  %-12s flags: %s", "", traits.text);
+            print_line(stdout, "  %-13s flags: %s", "", traits.text);
     }
 }
 
@@ -102,7 +102,7 @@ void findings_print(const json_t *report, const char *topic)
         const json_t *finding = json_array_get(findings, i);
 
         if (!strcmp(get_text(finding, "topic"), topic))
-            print_line(stdout, "  %-12s %s", get_text(finding, "subject"),
+            print_line(stdout, "  %-13s %s", get_text(finding, "subject"),
                        get_text(finding, "text"));
     }
 }

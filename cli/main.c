@@ -1,4 +1,5 @@
 #include "command.h"
+#include "draft.h"
 #include "output.h"
 
 #include <errno.h>
@@ -99,6 +100,7 @@ int main(int argc, char **argv)
 
     standard_streams_reserve();
     signal(SIGXFSZ, SIG_IGN); /* A file size limit is then an error that we can explain. */
+    draft_catch_signals();
     report = report_open();
 
     status = arguments_parse(&arguments, commands, argc, argv);

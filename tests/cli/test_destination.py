@@ -33,7 +33,9 @@ class Replacing(DestinationTest):
 
     def start_half_way(self, destination="b", **options):
         """A pipe holds less than this, so the write returns only once the copy is under way."""
-        process = self.start("cp", "/dev/stdin", destination, stdin=subprocess.PIPE, **options)
+        # A real runtime, if there is one, because some install signal handlers of their own.
+        words = ["cp", "/dev/stdin", destination, "--via", "auto"]
+        process = self.start(*words, stdin=subprocess.PIPE, **options)
         process.stdin.write(self.new * 9)
         process.stdin.flush()
         return process
