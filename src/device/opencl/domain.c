@@ -182,10 +182,8 @@ void opencl_domain_close(struct domain *domain)
 {
     struct opencl_domain *state = domain->state;
 
-    if (!library_exiting()) {
-        state->cl->ReleaseCommandQueue(state->control);
-        state->cl->ReleaseContext(state->context);
-    }
+    state->cl->ReleaseCommandQueue(state->control);
+    state->cl->ReleaseContext(state->context);
     free(state);
 }
 

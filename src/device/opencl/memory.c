@@ -19,11 +19,9 @@ static void memory_release(struct region *region)
     const struct opencl_domain *domain = opencl_domain_of(region);
     struct opencl_memory *memory = region->state;
 
-    if (!library_exiting()) {
-        if (memory->kind == MEMORY_HOST_VIEW)
-            opencl_buffer_unmap(domain, region->buffer, region->cpu);
-        domain->cl->ReleaseMemObject(region->buffer);
-    }
+    if (memory->kind == MEMORY_HOST_VIEW)
+        opencl_buffer_unmap(domain, region->buffer, region->cpu);
+    domain->cl->ReleaseMemObject(region->buffer);
     pthread_mutex_destroy(&memory->lock);
     free(memory);
 }

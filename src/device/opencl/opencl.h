@@ -105,12 +105,11 @@ int opencl_import_host(struct region *view, void *pages, struct fault *fault);
 int opencl_import_dmabuf(struct region *view, int fd, struct fault *fault);
 
 /* queue.c */
-int opencl_queue_open(struct domain *domain, enum queue_role role, void **queue,
-                      struct fault *fault);
-void opencl_queue_close(struct domain *domain, void *queue);
-int opencl_copy_start(struct domain *domain, void *queue, unsigned ticket,
+int opencl_queue_open(struct domain *domain, enum queue_role role, void **out, struct fault *fault);
+void opencl_queue_close(struct domain *domain, void *handle);
+int opencl_copy_start(struct domain *domain, void *handle, unsigned ticket,
                       const struct transfer *transfer, struct fault *fault);
-int opencl_copy_finish(struct domain *domain, void *queue, unsigned ticket, struct fault *fault);
+int opencl_copy_finish(struct domain *domain, void *handle, unsigned ticket, struct fault *fault);
 
 /* event.c */
 /* Waits for a command of ours and releases its event. CL_SUCCESS, or why the command failed. */

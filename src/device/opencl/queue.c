@@ -57,10 +57,8 @@ void opencl_queue_close(struct domain *domain, void *handle)
     const struct opencl_domain *state = domain->state;
     struct opencl_queue *queue = handle;
 
-    if (!library_exiting()) {
-        state->cl->ReleaseMemObject(queue->relay);
-        state->cl->ReleaseCommandQueue(queue->commands);
-    }
+    state->cl->ReleaseMemObject(queue->relay);
+    state->cl->ReleaseCommandQueue(queue->commands);
     free(queue);
 }
 

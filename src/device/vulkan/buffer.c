@@ -220,7 +220,7 @@ int vulkan_buffer_import_dmabuf(const struct vulkan_domain *domain, int fd, uint
 
 void vulkan_buffer_destroy(const struct vulkan_domain *domain, struct vulkan_buffer *buffer)
 {
-    if (buffer->handle && !library_exiting()) {
+    if (buffer->handle) {
         domain->vk.DestroyBuffer(domain->device, buffer->handle, NULL);
         domain->vk.FreeMemory(domain->device, buffer->memory, NULL);
         pages_unmap(&buffer->pages);

@@ -198,7 +198,7 @@ void vulkan_domain_close(struct domain *domain)
 {
     struct vulkan_domain *state = domain->state;
 
-    if (!domain->foreign && !library_exiting())
+    if (!domain->foreign)
         state->vk.DestroyDevice(state->device, NULL);
     free(state);
 }

@@ -8,7 +8,7 @@
 #define LOCAL VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 #define CACHED VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 
-static const struct placement shared_ram = {.need = VULKAN_MAPPABLE, .prefer = LOCAL | CACHED};
+static const struct placement shared_ram = {.need = VULKAN_MAPPABLE, .prefer = CACHED};
 static const struct placement shared_uncached = {VULKAN_MAPPABLE, CACHED, LOCAL, 0};
 static const struct placement system_ram = {VULKAN_MAPPABLE, LOCAL, CACHED, 0};
 static const struct placement system_uncached = {VULKAN_MAPPABLE, LOCAL | CACHED, 0, 0};

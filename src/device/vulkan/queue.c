@@ -90,11 +90,9 @@ void vulkan_queue_close(struct domain *domain, void *handle)
     const struct vulkan_domain *state = domain->state;
     struct vulkan_queue *queue = handle;
 
-    if (!library_exiting()) {
-        for (size_t i = 0; i < COUNT_OF(queue->batches); i++)
-            state->vk.DestroyFence(state->device, queue->batches[i].fence, NULL);
-        state->vk.DestroyCommandPool(state->device, queue->pool, NULL);
-    }
+    for (size_t i = 0; i < COUNT_OF(queue->batches); i++)
+        state->vk.DestroyFence(state->device, queue->batches[i].fence, NULL);
+    state->vk.DestroyCommandPool(state->device, queue->pool, NULL);
     vulkan_buffer_destroy(state, &queue->relay_memory);
     free(queue);
 }
@@ -143,23 +141,23 @@ static void relays_settle(struct vulkan_queue *queue, unsigned ticket)
 static int relay_start(struct vulkan_queue *queue, unsigned ticket, const struct transfer *transfer,
                        uint64_t done, struct fault *fault)
 {
+    bool upload = transfer->dst.region;
     unsigned index = queue->next_relay;
     struct relay *relay = &queue->relays[index];
     struct batch *batch = &queue->batches[QUEUE_DEPTH + index];
     struct batch_end near = {queue->relay_memory.handle, index * RELAY_SIZE, false};
+    struct batch_end far = batch_end_of(upload ? &transfer->dst : &transfer->src, done);
     uint64_t length = min_u64(transfer->length - done, RELAY_SIZE);
 
     queue->next_relay = (index + 1) % RELAY_COUNT;
     relay_settle(queue, index);
     *relay = (struct relay){ticket, NULL, length};
-    if (transfer->src.region) {
+    if (upload)
+        memcpy(relay_bytes(queue, index), (unsigned char *)transfer->src.host + done, length);
+    else
         relay->deliver_to = (unsigned char *)transfer->dst.host + done;
-        return vulkan_batch_submit(queue->domain, queue->port, batch, near,
-                                   batch_end_of(&transfer->src, done), length, fault);
-    }
-    memcpy(relay_bytes(queue, index), (unsigned char *)transfer->src.host + done, length);
-    return vulkan_batch_submit(queue->domain, queue->port, batch,
-                               batch_end_of(&transfer->dst, done), near, length, fault);
+    return vulkan_batch_submit(queue->domain, queue->port, batch, upload ? far : near,
+                               upload ? near : far, length, fault);
 }
 
 int vulkan_copy_start(struct domain *domain, void *handle, unsigned ticket,
@@ -173,7 +171,7 @@ int vulkan_copy_start(struct domain *domain, void *handle, unsigned ticket,
         return vulkan_batch_submit(domain->state, queue->port, &queue->batches[ticket],
                                    batch_end_of(&transfer->dst, 0), batch_end_of(&transfer->src, 0),
                                    transfer->length, fault);
-    if (!queue->relay_memory.host)
+    if (!queue->relay_memory.host || (!transfer->dst.region && !transfer->src.region))
         return fault_set(fault, -ENOTSUP, 0, "Vulkan copies only host memory that it has imported");
     for (uint64_t done = 0; done < transfer->length && !error; done += RELAY_SIZE)
         error = relay_start(queue, ticket, transfer, done, fault);

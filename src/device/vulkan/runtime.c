@@ -233,7 +233,7 @@ void vulkan_runtime_close(struct runtime *runtime)
 {
     struct vulkan_runtime *vulkan = runtime->state;
 
-    if (vulkan->vk.DestroyInstance && !library_exiting())
+    if (vulkan->vk.DestroyInstance)
         vulkan->vk.DestroyInstance(vulkan->instance, NULL);
     free(vulkan);
     runtime->state = NULL;

@@ -121,21 +121,19 @@ int vulkan_import_host(struct region *view, void *pages, struct fault *fault);
 int vulkan_import_dmabuf(struct region *view, int fd, struct fault *fault);
 
 /* queue.c */
-int vulkan_queue_open(struct domain *domain, enum queue_role role, void **queue,
-                      struct fault *fault);
-void vulkan_queue_close(struct domain *domain, void *queue);
-int vulkan_copy_start(struct domain *domain, void *queue, unsigned ticket,
+int vulkan_queue_open(struct domain *domain, enum queue_role role, void **out, struct fault *fault);
+void vulkan_queue_close(struct domain *domain, void *handle);
+int vulkan_copy_start(struct domain *domain, void *handle, unsigned ticket,
                       const struct transfer *transfer, struct fault *fault);
-int vulkan_copy_finish(struct domain *domain, void *queue, unsigned ticket, struct fault *fault);
+int vulkan_copy_finish(struct domain *domain, void *handle, unsigned ticket, struct fault *fault);
 
 /* semaphore.c */
 int vulkan_watch_open(struct domain *domain, const anydma_event_t *event, void **watch,
                       struct fault *fault);
 int vulkan_watch_poll(struct domain *domain, void *watch, struct fault *fault);
 void vulkan_watch_close(struct domain *domain, void *watch);
-int vulkan_gate_shut(struct domain *domain, anydma_event_t *event, void **gate,
-                     struct fault *fault);
-void vulkan_gate_release(struct domain *domain, void *gate);
+int vulkan_gate_shut(struct domain *domain, anydma_event_t *event, void **out, struct fault *fault);
+void vulkan_gate_release(struct domain *domain, void *handle);
 /* Whether the caller may have submitted work to `queue` that waits for one of our ops. */
 bool vulkan_queue_gated(VkQueue queue);
 

@@ -1,0 +1,310 @@
+/* What only a GPU's driver does, played by the stand-in. */
+#include "vulkan/standin.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define SIZE (5 * MB + 5)
+#define HOST ANYDMA_TRAIT_HOST_MEMORY
+#define MAPPED ANYDMA_TRAIT_CPU_MAPPED
+#define UNCACHED ANYDMA_TRAIT_UNCACHED
+#define PINNABLE ANYDMA_TRAIT_PINNABLE
+#define DMABUF ANYDMA_TRAIT_DMABUF
+
+static anydma_t *context_with_dmabuf_peer(void)
+{
+    anydma_config_t config = {.struct_size = sizeof config, .emu = "dmabuf"};
+    anydma_t *dma;
+
+    assert_ok(anydma_open(&config, &dma));
+    return dma;
+}
+
+static int standin_setup(void **state)
+{
+    memset(&standin, 0, sizeof standin);
+    *state = context_with_dmabuf_peer();
+    return 0;
+}
+
+static int standin_teardown(void **state)
+{
+    anydma_close(*state);
+    assert_int_equal(standin.alive, 0);
+    assert_int_equal(standin.submissions[FAMILY_VIDEO] + standin.submissions[FAMILY_SHADERS], 0);
+    return 0;
+}
+
+static int try_alloc(anydma_t *dma, uint64_t size, uint64_t traits, anydma_region_t **region)
+{
+    anydma_region_opts_t opts = {.struct_size = sizeof opts, .traits = traits};
+
+    return anydma_region_alloc(dma, "vulkan", size, &opts, region);
+}
+
+static void a_gpu_is_described(void **state)
+{
+    anydma_device_info_t info = ANYDMA_INIT(anydma_device_info_t);
+
+    assert_ok(anydma_device_find(*state, "vulkan", &info));
+    assert_int_equal(info.kind, ANYDMA_DEVICE_GPU);
+    assert_string_equal(info.pci_address, STANDIN_PCI_ADDRESS);
+    assert_memory_not_equal(info.uuid, (uint8_t[16]){0}, sizeof info.uuid);
+    assert_int_equal(info.memory_bytes, 256 * MB + STANDIN_BAR_SIZE);
+    assert_int_equal(info.traits & (MAPPED | DMABUF), DMABUF);
+}
+
+static void a_loader_without_drivers_says_so(void **state)
+{
+    anydma_region_t *region;
+
+    standin.no_drivers = true;
+    assert_status(try_alloc(*state, 1, 0, &region), -ENODEV);
+    assert_contains(anydma_last_error(), "no Vulkan driver is installed");
+}
+
+static void assert_placed(anydma_t *dma, uint64_t asked, int type, uint64_t traits)
+{
+    anydma_region_t *region;
+
+    standin.last_type = -1;
+    assert_ok(try_alloc(dma, MB + 1, asked, &region));
+    assert_int_equal(standin.last_type, type);
+    assert_int_equal(info_of(region).traits & (HOST | MAPPED | UNCACHED | PINNABLE | DMABUF),
+                     traits);
+    region_fill(dma, region, 1, MB, asked);
+    assert_region(dma, region, 2, MB - 1, asked, 1);
+    anydma_region_release(region);
+}
+
+static void traits_choose_the_memory_of_a_discrete_gpu(void **state)
+{
+    assert_placed(*state, 0, TYPE_CARD, DMABUF);
+    assert_placed(*state, MAPPED, TYPE_BAR, MAPPED | UNCACHED | DMABUF);
+    assert_placed(*state, HOST, TYPE_CACHED, HOST | MAPPED | PINNABLE);
+    assert_placed(*state, HOST | DMABUF, TYPE_CACHED, HOST | MAPPED | DMABUF);
+    assert_placed(*state, HOST | UNCACHED, TYPE_COMBINED, HOST | MAPPED | UNCACHED | DMABUF);
+}
+
+static void an_integrated_gpu_gets_pages_that_a_disk_can_reach(void **state)
+{
+    standin.integrated = true;
+    assert_placed(*state, 0, TYPE_CACHED, HOST | MAPPED | PINNABLE);
+}
+
+static void an_integrated_gpu_without_host_import_gets_mapped_memory(void **state)
+{
+    anydma_region_t *region;
+
+    standin.integrated = standin.no_host_import = true;
+    assert_placed(*state, 0, TYPE_CACHED, HOST | MAPPED | DMABUF);
+    assert_status(try_alloc(*state, MB, PINNABLE, &region), -ENOTSUP);
+}
+
+static void full_heaps_are_explained(void **state)
+{
+    anydma_region_t *region;
+
+    assert_status(try_alloc(*state, STANDIN_BAR_SIZE + 1, MAPPED, &region), -ENOMEM);
+    assert_contains(anydma_last_error(), "Resizable BAR");
+    assert_status(try_alloc(*state, 257 * MB, 0, &region), -ENOMEM);
+    assert_contains(anydma_last_error(), "268435456");
+}
+
+static void assert_file_is_staged(anydma_t *dma)
+{
+    int fd = scratch_file(SIZE, 1);
+    anydma_region_t *file = region_of_fd(dma, fd), *device = region_on(dma, "vulkan", SIZE);
+
+    assert_int_equal(copy_with(device, 0, file, 0, SIZE, 0, NULL).staged_bytes, SIZE);
+    assert_int_equal(copy_with(file, SIZE, device, 1, SIZE - 1, 0, NULL).staged_bytes, SIZE - 1);
+    assert_file(fd, SIZE, SIZE - 1, 1, 1);
+    assert_true(standin.submissions[FAMILY_DMA] >= 2);
+    anydma_region_release(device);
+    anydma_region_release(file);
+    close(fd);
+}
+
+static void files_are_staged_through_the_imported_pool(void **state)
+{
+    assert_file_is_staged(*state);
+}
+
+static void files_arrive_without_host_import(void **state)
+{
+    standin.no_host_import = true;
+    assert_file_is_staged(*state);
+}
+
+static void files_arrive_when_the_kernel_refuses_host_import(void **state)
+{
+    standin.refuses_host_import = true;
+    assert_file_is_staged(*state);
+}
+
+static void dmabufs_go_out_and_come_in(void **state)
+{
+    anydma_region_t *other = region_on(*state, "emu", SIZE);
+    anydma_region_t *device = region_on(*state, "vulkan", SIZE);
+    const struct {
+        anydma_region_t *dst, *src;
+        const char *route;
+    } ways[] = {
+        {other, device, "dmabuf-pull"},
+        {device, other, "dmabuf-push"},
+        {device, other, "dmabuf-pull"},
+        {other, device, "dmabuf-push"},
+    };
+
+    for (size_t i = 0; i < LENGTH_OF(ways); i++) {
+        region_fill(*state, ways[i].src, 0, SIZE, i);
+        assert_route(copy_with(ways[i].dst, 1, ways[i].src, 3, SIZE - 3, 0, ways[i].route),
+                     ways[i].route);
+        assert_region(*state, ways[i].dst, 1, SIZE - 3, i, 3);
+    }
+    assert_true(standin.dmabufs_imported > 0);
+    anydma_region_release(device);
+    anydma_region_release(other);
+}
+
+/* The queue that is lent out is not the DMA engine's, so it can wait for any copy. */
+static void assert_unmapped_memory_can_be_waited_for(anydma_t *dma)
+{
+    int fd = scratch_file(SIZE, 2);
+    anydma_region_t *file = region_of_fd(dma, fd), *device = region_on(dma, "vulkan", SIZE);
+    anydma_native_t handles = handles_of(device);
+    VkSemaphore latch = timeline_create(&handles), loaded = timeline_create(&handles);
+    anydma_op_t *held = op_at(device, latch, 1), *load;
+    anydma_copy_opts_t opts = {.struct_size = sizeof opts, .after = &held, .after_count = 1};
+
+    assert_int_equal(handles.queue_family, FAMILY_SHADERS);
+    assert_ok(anydma_copy(device, 0, file, 0, SIZE, &opts, &load));
+    assert_ok(try_signal(load, device, loaded, 1, NULL));
+
+    int allocations = standin.allocations;
+
+    timeline_signal(&handles, latch, 1);
+    timeline_wait(&handles, loaded, 1);
+    assert_int_equal(standin.allocations, allocations);
+    assert_ok(anydma_op_wait(load, -1));
+    assert_region(dma, device, 0, SIZE, 2, 0);
+    anydma_op_release(load);
+    anydma_op_release(held);
+    vkDestroySemaphore(handles.context, latch, NULL);
+    vkDestroySemaphore(handles.context, loaded, NULL);
+    anydma_region_release(device);
+    anydma_region_release(file);
+    close(fd);
+}
+
+static void copies_go_on_while_a_gate_is_shut(void **state)
+{
+    assert_unmapped_memory_can_be_waited_for(*state);
+}
+
+static void relayed_copies_go_on_while_a_gate_is_shut(void **state)
+{
+    standin.no_host_import = true;
+    assert_unmapped_memory_can_be_waited_for(*state);
+}
+
+static void a_lost_device_fails_alone(void **state)
+{
+    anydma_region_t *gpu = region_on(*state, "vulkan", MB), *other = region_on(*state, "emu", MB);
+    anydma_native_t handles = handles_of(gpu);
+    VkSemaphore never = timeline_create(&handles);
+    anydma_op_t *waiting = op_at(gpu, never, 1);
+    anydma_result_t result = ANYDMA_INIT(anydma_result_t);
+    anydma_copy_opts_t opts = {.struct_size = sizeof opts, .result = &result};
+
+    standin.lost = true;
+    assert_status(anydma_copy(gpu, 0, gpu, KB, KB, &opts, NULL), -ENODEV);
+    assert_int_equal(result.native_code, VK_ERROR_DEVICE_LOST);
+    assert_status(anydma_op_wait(waiting, 60000), -ENODEV);
+    region_fill(*state, other, 0, MB, 3);
+    assert_region(*state, other, 0, MB, 3, 0);
+    anydma_op_release(waiting);
+    vkDestroySemaphore(handles.context, never, NULL);
+    anydma_region_release(other);
+    anydma_region_release(gpu);
+}
+
+/* Emu, GPU and host. The first failure's status, or 0 after checking the bytes. */
+static int round_trip(anydma_t *dma)
+{
+    anydma_region_t *host = region_on(dma, "host", 2 * MB), *other = region_on(dma, "emu", 2 * MB);
+    anydma_region_t *device = NULL;
+    int status = try_alloc(dma, 2 * MB, 0, &device);
+
+    region_fill(dma, other, 0, 2 * MB, 4);
+    if (!status)
+        status = anydma_copy(device, 0, other, 0, 2 * MB, NULL, NULL);
+    if (!status)
+        status = anydma_copy(host, 0, device, 0, 2 * MB, NULL, NULL);
+    if (status)
+        assert_contains(anydma_last_error(), "VK_ERROR_OUT_OF_DEVICE_MEMORY (-2)");
+    else
+        assert_region(dma, host, 0, 2 * MB, 4, 0);
+    anydma_region_release(device);
+    anydma_region_release(other);
+    anydma_region_release(host);
+    return status;
+}
+
+static int lowest_free_fd(void)
+{
+    int fd = dup(STDIN_FILENO);
+
+    close(fd);
+    return fd;
+}
+
+static void any_call_may_run_out_of_memory(void **state)
+{
+    int free_fd = lowest_free_fd();
+
+    (void)state;
+    for (int relayed = 0; relayed < 2; relayed++) {
+        int failures = 0, call = 0;
+
+        standin.no_host_import = relayed;
+        do {
+            anydma_t *dma = context_with_dmabuf_peer();
+
+            standin.fail_call = ++call;
+
+            int status = round_trip(dma);
+
+            anydma_close(dma);
+            assert_true(status == 0 || status == -ENOMEM);
+            assert_int_equal(standin.alive, 0);
+            assert_int_equal(lowest_free_fd(), free_fd);
+            failures += status != 0;
+        } while (standin.fail_call <= 0);
+        assert_true(failures >= 5);
+    }
+}
+
+#define standin_test(test) cmocka_unit_test_setup_teardown(test, standin_setup, standin_teardown)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        standin_test(a_gpu_is_described),
+        standin_test(a_loader_without_drivers_says_so),
+        standin_test(traits_choose_the_memory_of_a_discrete_gpu),
+        standin_test(an_integrated_gpu_gets_pages_that_a_disk_can_reach),
+        standin_test(an_integrated_gpu_without_host_import_gets_mapped_memory),
+        standin_test(full_heaps_are_explained),
+        standin_test(files_are_staged_through_the_imported_pool),
+        standin_test(files_arrive_without_host_import),
+        standin_test(files_arrive_when_the_kernel_refuses_host_import),
+        standin_test(dmabufs_go_out_and_come_in),
+        standin_test(copies_go_on_while_a_gate_is_shut),
+        standin_test(relayed_copies_go_on_while_a_gate_is_shut),
+        standin_test(a_lost_device_fails_alone),
+        standin_test(any_call_may_run_out_of_memory),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
