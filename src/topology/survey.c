@@ -160,9 +160,10 @@ static void survey_report_acs(const struct survey *survey)
             unread += !port_report_acs(survey, node);
     }
     if (unread)
-        finding_report(survey->sink, TOPIC, "acs", "run `anydma info` as root",
-                       "only root can see whether ACS redirects p2p traffic at %u switch ports",
-                       unread);
+        finding_report(
+            survey->sink, TOPIC, "acs", "run `anydma info` as root",
+            "only root can see whether ACS redirects p2p traffic at %u of the switch ports",
+            unread);
 }
 
 static void survey_report_machine(const struct survey *survey)

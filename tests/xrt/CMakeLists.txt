@@ -21,3 +21,22 @@ endforeach()
 anydma_test_environment(XILINX_XRT= XCL_EMULATION_MODE=)
 
 anydma_add_test(xrt_declarations INTERNAL SOURCES declarations.c LIBRARIES xrt_headers)
+foreach(name buffers copies)
+  anydma_add_test(xrt_${name} THREADED SOURCES ${name}.c fixture.c LIBRARIES standin_xrt_core)
+  # The tests call only the other half, but a caller's XRT has its shim loaded.
+  target_link_options(test_xrt_${name} PRIVATE LINKER:--no-as-needed)
+endforeach()
+
+find_library(XRT_COREUTIL libxrt_coreutil.so.2 PATHS /opt/xilinx/xrt/lib)
+find_library(XRT_NOOP libxrt_noop.so.2 PATHS /opt/xilinx/xrt/lib)
+if(XRT_COREUTIL AND XRT_NOOP)
+  set(root ${CMAKE_CURRENT_BINARY_DIR}/noop)
+  file(MAKE_DIRECTORY ${root}/lib)
+  file(CREATE_LINK ${XRT_COREUTIL} ${root}/lib/libxrt_coreutil.so.2 SYMBOLIC)
+  file(CREATE_LINK ${XRT_NOOP} ${root}/lib/libxrt_core.so.2 SYMBOLIC)
+  anydma_add_test(xrt_installed SOURCES installed.c LIBRARIES xrt_headers ${CMAKE_DL_LIBS}
+                  ENVIRONMENT LD_LIBRARY_PATH=)
+  target_compile_definitions(test_xrt_installed PRIVATE NOOP_ROOT="${root}" NOOP_SHIM="${XRT_NOOP}")
+else()
+  anydma_add_missing_test(xrt_installed "XRT with its no-op shim is not installed (libxrt1)")
+endif()

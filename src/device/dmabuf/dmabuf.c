@@ -26,21 +26,24 @@ static int region_fd(const struct region *region)
     return (int)(intptr_t)region->state;
 }
 
-/* Any other exporter may map a BAR or write-combined pages, and does not say. */
-static bool exporter_gives_cached_ram(int fd)
+bool dmabuf_exporter(int fd, char name[DMABUF_NAME_SIZE])
 {
-    /* udmabuf, the system heap, and the names that the CMA heap has had. */
-    static const char *const exporters[] = {"udmabuf", "system", "reserved", "linux,cma",
-                                            "default_cma_region"};
-    char info[512], name[64];
+    char info[512];
 
     if (!sysfs_read(info, sizeof info, "/proc/thread-self/fdinfo/%d", fd))
         return false;
 
     const char *line = strstr(info, "\nexp_name:");
 
-    if (!line || sscanf(line, " exp_name: %63[^\n]", name) != 1)
-        return false;
+    return line && sscanf(line, " exp_name: %63[^\n]", name) == 1;
+}
+
+bool dmabuf_exporter_gives_ram(const char *name)
+{
+    /* udmabuf, the system heap, and the names that the CMA heap has had. */
+    static const char *const exporters[] = {"udmabuf", "system", "reserved", "linux,cma",
+                                            "default_cma_region"};
+
     for (size_t i = 0; i < COUNT_OF(exporters); i++) {
         if (!strcmp(name, exporters[i]))
             return true;
@@ -126,6 +129,8 @@ int dmabuf_wrap(struct region *region, int fd, struct fault *fault)
     if (size < 0)
         return fault_errno(fault, errno, "cannot read the size of the dma-buf");
 
+    char exporter[DMABUF_NAME_SIZE];
+    bool cached = dmabuf_exporter(fd, exporter) && dmabuf_exporter_gives_ram(exporter);
     int access = fcntl(fd, F_GETFL) & O_ACCMODE;
     int status = dmabuf_duplicate(fd, &own, fault);
 
@@ -137,7 +142,7 @@ int dmabuf_wrap(struct region *region, int fd, struct fault *fault)
     region->traits.flags = ANYDMA_TRAIT_DMABUF | ANYDMA_TRAIT_STABLE |
                            (access == O_RDONLY ? ANYDMA_TRAIT_READ_ONLY : 0) |
                            (access == O_WRONLY ? TRAIT_WRITE_ONLY : 0) |
-                           (exporter_gives_cached_ram(own) ? ANYDMA_TRAIT_HOST_MEMORY : 0);
+                           (cached ? ANYDMA_TRAIT_HOST_MEMORY : 0);
     status = dmabuf_map(region, own, access, fault);
     if (status) {
         close(own);

@@ -1,6 +1,5 @@
 /* An XRT buffer, ours or the caller's, as a region. */
 #include "base/arith.h"
-#include "base/library.h"
 #include "base/pages.h"
 #include "device/xrt/card.h"
 
@@ -15,7 +14,7 @@ static void buffer_release(struct region *region)
 {
     struct xrt_buffer *buffer = region->state;
 
-    if (buffer->owned && !library_exiting())
+    if (buffer->owned)
         xrt_api.xrtBOFree(region->buffer);
     if (buffer->dmabuf)
         xrt_dmabuf_drop(xrt_card_of(region), buffer->dmabuf);

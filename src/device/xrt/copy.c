@@ -4,6 +4,7 @@
  * that share a shadow, as a sub-buffer and its parent do, always agree.
  */
 #include "base/arith.h"
+#include "device/stream_copy.h"
 #include "device/xrt/card.h"
 
 #include <string.h>
@@ -94,7 +95,9 @@ static int bar_dma(const struct xrt_card *card, const struct end *dst, const str
 static int bytes_move(const struct xrt_card *card, const struct end *dst, const struct end *src,
                       uint64_t length, struct fault *fault)
 {
-    if (!end_is(dst, XRT_P2P) && !end_is(src, XRT_P2P)) {
+    bool to_bar = end_is(dst, XRT_P2P), from_bar = end_is(src, XRT_P2P);
+
+    if (!to_bar && !from_bar) {
         memcpy(dst->bytes, src->bytes, length);
         return 0;
     }
@@ -103,12 +106,7 @@ static int bytes_move(const struct xrt_card *card, const struct end *dst, const 
 
     if (status != -ENOTSUP)
         return status;
-    memcpy(dst->bytes, src->bytes, length);
-    if (end_is(dst, XRT_P2P)) {
-        /* PCIe writes are posted, and a read cannot overtake them. */
-        __sync_synchronize();
-        (void)*(volatile unsigned char *)(dst->bytes + length - 1);
-    }
+    bar_copy(dst->bytes, to_bar, src->bytes, from_bar, length);
     return 0;
 }
 

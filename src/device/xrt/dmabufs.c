@@ -5,11 +5,12 @@
  * refuses its own; and dmabufs_lock is held while one is imported or freed.
  */
 #include "base/arith.h"
-#include "base/library.h"
 #include "base/pages.h"
+#include "device/dmabuf/dmabuf.h"
 #include "device/xrt/card.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 struct xrt_dmabuf {
@@ -49,7 +50,7 @@ void xrt_dmabuf_drop(struct xrt_card *card, struct xrt_dmabuf *dmabuf)
 {
     pthread_mutex_lock(&card->dmabufs_lock);
     if (!--dmabuf->references) {
-        if (dmabuf->imported && !library_exiting())
+        if (dmabuf->imported)
             xrt_api.xrtBOFree(dmabuf->imported);
         list_remove(&dmabuf->link);
         free(dmabuf);
@@ -68,6 +69,22 @@ static struct xrt_dmabuf *card_find(struct xrt_card *card, const struct xrt_dmab
     return NULL;
 }
 
+/*
+ * The card's driver takes a page for granted behind every address of a dma-buf. The kernel's own
+ * GPU drivers see to that for such an importer, if need be by moving the buffer to system RAM.
+ */
+static int exporter_check(int fd, struct fault *fault)
+{
+    char name[DMABUF_NAME_SIZE];
+
+    if (!dmabuf_exporter(fd, name) || dmabuf_exporter_gives_ram(name) || !strcmp(name, "drm") ||
+        !strcmp(name, "i915"))
+        return 0;
+    return fault_set(
+        fault, -ENOTSUP, 0,
+        "the card's driver needs pages behind a dma-buf, and one from %s may have none", name);
+}
+
 /* With the lock held. `*out` becomes `fresh`, or else the entry that was there. */
 static int card_import(struct xrt_card *card, int fd, struct xrt_dmabuf *fresh,
                        struct xrt_dmabuf **out, struct fault *fault)
@@ -81,12 +98,13 @@ static int card_import(struct xrt_card *card, int fd, struct xrt_dmabuf *fresh,
         *out = known;
         return 0;
     }
+    if (exporter_check(fd, fault))
+        return fault->code;
     errno = 0;
     fresh->imported = xrt_api.xrtBOImport(card->handle, fd);
     if (!fresh->imported)
         return fault_set(fault, -ENOTSUP, errno,
-                         "the card's driver refused the dma-buf; it takes only those that have "
-                         "pages behind them");
+                         "the card's driver refused the dma-buf; see dmesg");
     list_append(&card->dmabufs, &fresh->link);
     *out = fresh;
     return 0;

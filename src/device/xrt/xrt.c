@@ -9,6 +9,9 @@
 /* A platform whose ROM does not state its memory gives the product of two error values. */
 #define MAX_CARD_MEMORY (4096 * GIB)
 
+/* Far below a GPU's: the card's engine is one AXI master, and some copies go through the host. */
+static const struct cost card_copy_cost = {30e-6, 8e9};
+
 static int handle_open(unsigned index, void **handle, struct fault *fault)
 {
     errno = 0;
@@ -59,6 +62,7 @@ static int device_describe(struct device *device, unsigned index, struct fault *
     snprintf(device->label, sizeof device->label, "%.*s", (int)sizeof info.name, info.name);
     device->memory_bytes = info.memory_bytes <= MAX_CARD_MEMORY ? info.memory_bytes : 0;
     device->traits.abilities = info.dma_channels ? DOMAIN_IMPORTS_DMABUF : 0;
+    device->traits.copy = card_copy_cost;
     device->traits.position.pci = address_of_slot(info.pci_slot);
     return 0;
 }
@@ -144,7 +148,7 @@ static void domain_close(struct domain *domain)
 {
     struct xrt_card *card = domain->state;
 
-    if (!domain->foreign && !library_exiting())
+    if (!domain->foreign)
         xrt_api.xrtDeviceClose(card->handle);
     pthread_mutex_destroy(&card->xclbin_lock);
     pthread_mutex_destroy(&card->dmabufs_lock);

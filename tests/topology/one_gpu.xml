@@ -1,0 +1,13 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE topology SYSTEM "hwloc2.dtd">
+<topology version="2.0">
+  <object type="Machine" os_index="0" cpuset="0x1" complete_cpuset="0x1" allowed_cpuset="0x1" nodeset="0x8" complete_nodeset="0x8" allowed_nodeset="0x8">
+    <object type="NUMANode" os_index="3" cpuset="0x1" complete_cpuset="0x1" nodeset="0x8" complete_nodeset="0x8" local_memory="1073741824"/>
+    <object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x8" complete_nodeset="0x8"/>
+    <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[00-03]">
+      <object type="Bridge" bridge_type="1-1" depth="1" bridge_pci="0000:[03-03]" pci_busid="0000:00:01.0" pci_type="0604 [1111:0001] [0000:0000] 00" pci_link_speed="8.0">
+        <object type="PCIDev" pci_busid="0000:03:00.0" pci_type="0302 [3333:0001] [0000:0000] 00" pci_link_speed="8.0"/>
+      </object>
+    </object>
+  </object>
+</topology>
