@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #define MAPPED (ANYDMA_TRAIT_HOST_MEMORY | ANYDMA_TRAIT_CPU_MAPPED)
-#define PINNED (MAPPED | ANYDMA_TRAIT_PINNABLE | ANYDMA_TRAIT_STABLE)
-#define EXPORTS (ANYDMA_TRAIT_DMABUF | ANYDMA_TRAIT_IPC_FD | ANYDMA_TRAIT_STABLE)
+#define PINNED (MAPPED | ANYDMA_TRAIT_PINNABLE)
+#define EXPORTS (ANYDMA_TRAIT_DMABUF | ANYDMA_TRAIT_IPC_FD)
 #define LEGACY ANYDMA_TRAIT_IPC_LEGACY
 
 static ze_memory_type_t type_of(anydma_region_t *region)
@@ -84,8 +84,9 @@ static void traits_choose_the_kind_of_memory(void **state)
     for (size_t i = 0; i < LENGTH_OF(cases); i++) {
         anydma_region_t *region = region_with(caller->dma, cases[i].device, MB + 1, cases[i].asked);
         anydma_region_info_t info = info_of(region);
+        uint64_t stable = cases[i].given == ANYDMA_TRAIT_MIGRATING ? 0 : ANYDMA_TRAIT_STABLE;
 
-        assert_int_equal(info.traits, cases[i].given);
+        assert_int_equal(info.traits, cases[i].given | stable);
         assert_int_equal(type_of(region), cases[i].type);
         assert_ptr_equal(info.host_pointer, info.traits & MAPPED ? info.pointer : NULL);
         region_fill(caller->dma, region, 1, MB, i);
@@ -132,7 +133,7 @@ static void host_memory_that_cannot_be_pinned_says_so(void **state)
     anydma_region_t *ours = region_with(caller->dma, GPU_A, 32 * KB, ANYDMA_TRAIT_PINNABLE);
 
     assert_int_equal(info_of(drivers).traits, MAPPED | LEGACY | ANYDMA_TRAIT_STABLE);
-    assert_int_equal(info_of(ours).traits, PINNED);
+    assert_int_equal(info_of(ours).traits, PINNED | ANYDMA_TRAIT_STABLE);
     anydma_region_release(drivers);
     anydma_region_release(ours);
 }

@@ -134,6 +134,7 @@ ze_result_t copy_prepare(struct copy *copy, ze_context_handle_t context, int *pi
 void copy_run(const struct copy *copy, ze_context_handle_t context, ze_device_handle_t device);
 
 #define TABLE(name, type)                                                                          \
-    EXPORTED ze_result_t name(ze_api_version_t version __attribute__((unused)), type *table)
+    EXPORTED ze_result_t name(ze_api_version_t version __attribute__((unused)),                    \
+                              __typeof__(type) *table)
 
 #endif
