@@ -72,7 +72,7 @@ int main(int argc, char **argv)
         perror(argv[1]);
         return 1;
     }
-    check_ze(zeInit(ZE_INIT_FLAG_GPU_ONLY), "zeInit");
+    check_ze(zeInit(0), "zeInit");
     check_ze(zeDriverGet(&count, &driver), "zeDriverGet");
     check_ze(zeDeviceGet(driver, &count, &device), "zeDeviceGet");
     check_ze(zeContextCreate(driver, &context_desc, &context), "zeContextCreate");

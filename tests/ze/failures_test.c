@@ -3,11 +3,13 @@
 
 #include <string.h>
 
-#define SIZE (128 * KB)
+#define SIZE (64 * KB)
 
 static void running_out_of_memory_keeps_the_native_code(void **state)
 {
     struct caller *caller = *state;
+    anydma_result_t result = ANYDMA_INIT(anydma_result_t);
+    anydma_copy_opts_t opts = {.struct_size = sizeof opts, .result = &result};
     anydma_region_t *region;
 
     assert_status(anydma_region_alloc(caller->dma, "ze:0", 2 * STANDIN_MEMORY, NULL, &region),
@@ -17,13 +19,10 @@ static void running_out_of_memory_keeps_the_native_code(void **state)
     region = region_on(caller->dma, "ze:0", 2 * SIZE);
     driver_fail(gpu_driver, "zeCommandQueueExecuteCommandLists",
                 ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
-
-    anydma_result_t result = copy_with(region, SIZE, region, 0, SIZE, 0, NULL);
-
-    assert_int_equal(result.status, -ENOMEM);
+    assert_status(anydma_copy(region, SIZE, region, 0, SIZE, &opts, NULL), -ENOMEM);
     assert_int_equal(result.native_code, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
     region_fill(caller->dma, region, 0, SIZE, 1);
-    assert_ok(copy_with(region, SIZE, region, 0, SIZE, 0, NULL).status);
+    copy_with(region, SIZE, region, 0, SIZE, 0, NULL);
     assert_region(caller->dma, region, SIZE, SIZE, 1, 0);
     anydma_region_release(region);
 }

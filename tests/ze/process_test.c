@@ -71,7 +71,7 @@ static void regions_open(void)
     regions[0] = region_on(dma, "ze:0", 8 * MB);
     regions[1] = region_on(dma, "ze:2", 8 * MB);
     region_fill(dma, regions[0], 0, 8 * MB, 1);
-    assert_ok(copy_with(regions[1], 0, regions[0], 0, 8 * MB, ANYDMA_COPY_STAGED, NULL).status);
+    copy_with(regions[1], 0, regions[0], 0, 8 * MB, ANYDMA_COPY_STAGED, NULL);
     assert_region(dma, regions[1], 0, 8 * MB, 1, 0);
 }
 

@@ -1,6 +1,5 @@
 /* Allocating: the traits that are asked for choose the kind of memory. */
 #include "base/arith.h"
-#include "base/library.h"
 #include "base/pages.h"
 #include "device/ze/ze.h"
 
@@ -108,9 +107,8 @@ free_state:
 
 void ze_allocation_release(struct region *region)
 {
-    if (!library_exiting())
-        ze_loader_of(region->domain)
-            ->zeMemFree(region->domain->native.context, ze_pointer_of(region, 0));
+    ze_loader_of(region->domain)
+        ->zeMemFree(region->domain->native.context, ze_pointer_of(region, 0));
 }
 
 static const struct region_ops allocation_ops = {

@@ -11,7 +11,7 @@ static void runtime_close(struct runtime *runtime)
     for (uint32_t i = 0; i < state->driver_count; i++) {
         ze_context_handle_t context = state->drivers[i].context;
 
-        if (context && !library_exiting())
+        if (context)
             state->loader.zeContextDestroy(context);
     }
     free(state);

@@ -7,7 +7,6 @@
  * So one list for the whole process says what is imported, and by how many.
  */
 #include "base/arith.h"
-#include "base/library.h"
 #include "device/ze/ze.h"
 
 #include <pthread.h>
@@ -17,6 +16,7 @@ struct host_import {
     struct list link;
     unsigned references;
     bool busy; /* in the driver's hands: being made or being released */
+    enum import_use use;
     ze_driver_handle_t driver;
     ze_context_handle_t context; /* NULL for a pointer import */
     unsigned char *pages;
@@ -153,6 +153,7 @@ int ze_import_acquire(const struct domain *domain, void *pages, uint64_t size, e
     if (import) {
         *import = (struct host_import){
             .busy = true,
+            .use = use,
             .driver = driver->handle,
             .context = memmap ? domain->native.context : NULL,
             .pages = pages,
@@ -181,16 +182,14 @@ void ze_import_release(struct host_import *import)
     pthread_mutex_unlock(&imports_lock);
     if (!last)
         return;
-    if (!library_exiting()) {
-        if (import->context)
-            import->memory_free(import->context, import->pages);
-        else
-            import->pointer_import.release(import->pointer_import.driver, import->pages);
-    }
+    if (import->context)
+        import->memory_free(import->context, import->pages);
+    else
+        import->pointer_import.release(import->pointer_import.driver, import->pages);
     import_settle(import, 0);
 }
 
-bool ze_import_covers(const void *pointer)
+bool ze_import_is_passing(const void *pointer)
 {
     bool covered = false;
 
@@ -198,7 +197,8 @@ bool ze_import_covers(const void *pointer)
     list_for_each (at, &imports) {
         const struct host_import *import = CONTAINER_OF(at, struct host_import, link);
 
-        covered |= !import->busy && import_overlaps(import, pointer, 1);
+        covered |= !import->busy && import->use == IMPORT_FOR_COPIES &&
+                   import_overlaps(import, pointer, 1);
     }
     pthread_mutex_unlock(&imports_lock);
     return covered;

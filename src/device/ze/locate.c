@@ -59,7 +59,7 @@ int ze_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
         struct allocation found = ze_allocation_at(&state->loader, context, (uintptr_t)pointer);
 
         /* Host memory that we have imported stays the host's: the import may end at any time. */
-        if (ze_import_covers(pointer) ||
+        if (ze_import_is_passing(pointer) ||
             (found.type == ZE_MEMORY_TYPE_UNKNOWN &&
              !ze_address_is_reserved(&state->loader, context, (uintptr_t)pointer)))
             return fault_set(fault, -ENOENT, 0, "%p is not memory of this Level Zero context",
@@ -68,7 +68,7 @@ int ze_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
             device = found.device;
     }
     /* No call gives a context's driver, and a device of another driver would crash it. */
-    if (!device && pointer && !owner->device && !runtime_has_one_driver(runtime))
+    if (!device && pointer && !owner->named && !runtime_has_one_driver(runtime))
         return fault_set(fault, -EINVAL, 0,
                          "Level Zero does not say which device %p is for: set native->device, or "
                          "name one such as \"ze:0\"",

@@ -100,13 +100,11 @@ void ze_queue_close(struct domain *domain, void *state)
     const struct ze_loader *ze = ze_loader_of(domain);
     struct queue *queue = state;
 
-    if (!library_exiting()) {
-        for (unsigned i = 0; i < queue->count; i++) {
-            ze->zeFenceDestroy(queue->submissions[i].fence);
-            ze->zeCommandListDestroy(queue->submissions[i].list);
-        }
-        ze->zeCommandQueueDestroy(queue->handle);
+    for (unsigned i = 0; i < queue->count; i++) {
+        ze->zeFenceDestroy(queue->submissions[i].fence);
+        ze->zeCommandListDestroy(queue->submissions[i].list);
     }
+    ze->zeCommandQueueDestroy(queue->handle);
     free(queue);
 }
 

@@ -125,7 +125,8 @@ struct host_import;
 int ze_import_acquire(const struct domain *domain, void *pages, uint64_t size, enum import_use use,
                       struct host_import **out, struct fault *fault);
 void ze_import_release(struct host_import *import);
-bool ze_import_covers(const void *pointer);
+/* Whether the pointer is known to a driver only because we imported it for copies. */
+bool ze_import_is_passing(const void *pointer);
 int ze_import_host(struct region *view, void *pages, struct fault *fault);
 
 /* external.c: dma-bufs. The first export is for memory that starts with the region. */
