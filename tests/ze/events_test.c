@@ -13,7 +13,7 @@ struct scene {
     anydma_region_t *region, *host;
 };
 
-static struct scene scene_open(const struct caller *caller, ze_event_pool_flags_t flags)
+static struct scene scene_open(const struct caller *caller, int device, ze_event_pool_flags_t flags)
 {
     ze_event_pool_desc_t desc = {ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, NULL, flags, 2};
     struct scene scene;
@@ -25,8 +25,8 @@ static struct scene scene_open(const struct caller *caller, ze_event_pool_flags_
 
         assert_ze(zeEventCreate(scene.pool, &event, &scene.events[i]));
     }
-    scene.pointer = caller_alloc(caller, GPU_A, ZE_MEMORY_TYPE_DEVICE, SIZE);
-    scene.region = caller_wrap(caller, GPU_A, scene.pointer, SIZE);
+    scene.pointer = caller_alloc(caller, device, ZE_MEMORY_TYPE_DEVICE, SIZE);
+    scene.region = caller_wrap(caller, device, scene.pointer, SIZE);
     scene.host = region_on(caller->dma, "host", SIZE);
     region_fill(caller->dma, scene.region, 0, SIZE, 1);
     region_fill(caller->dma, scene.host, 0, SIZE, 2);
@@ -66,7 +66,7 @@ static anydma_op_t *copy_after(const struct scene *scene, anydma_region_t *dst,
 static void a_copy_waits_for_the_callers_queue(void **state)
 {
     struct caller *caller = *state;
-    struct scene scene = scene_open(caller, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
+    struct scene scene = scene_open(caller, GPU_A, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
     void *produced = malloc(SIZE);
 
     pattern_fill(produced, SIZE, 3, 0);
@@ -93,7 +93,7 @@ enum ending {
 
 static void consumer_runs_when_the_copy(struct caller *caller, enum ending ending, int status)
 {
-    struct scene scene = scene_open(caller, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
+    struct scene scene = scene_open(caller, GPU_A, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
     anydma_op_t *op = copy_after(&scene, scene.region, scene.host, scene.events[0]);
     anydma_event_t gate = event_of(scene.events[1]);
     void *consumed = malloc(SIZE);
@@ -135,10 +135,48 @@ static void the_callers_queue_goes_on_after_a_failure(void **state)
     consumer_runs_when_the_copy(*state, FAILS, -EIO);
 }
 
+/* The integrated GPU has one engine, so a copy on it would wait behind the queue that waits for it.
+ */
+static void a_gate_on_the_only_engine_does_not_hang(void **state)
+{
+    struct caller *caller = *state;
+
+    for (int mapped = 0; mapped < 2; mapped++) {
+        struct scene scene = scene_open(caller, INTEGRATED, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
+        anydma_native_t native = caller_native(caller, INTEGRATED);
+        anydma_region_opts_t opts = {.struct_size = sizeof opts, .native = &native};
+        anydma_event_t gate = event_of(scene.events[1]);
+        anydma_region_t *pages;
+        void *consumed = malloc(SIZE);
+
+        assert_ok(anydma_region_alloc(caller->dma, "ze:2", SIZE, &opts, &pages));
+
+        anydma_region_t *target = mapped ? pages : scene.region;
+        anydma_op_t *op = copy_after(&scene, target, scene.host, scene.events[0]);
+
+        assert_ok(anydma_op_signal(op, target, &gate));
+
+        struct caller_copy consumer = caller_copy_start(
+            caller, INTEGRATED, consumed, info_of(target).pointer, SIZE, scene.events[1], NULL);
+
+        assert_ze(zeEventHostSignal(scene.events[0]));
+        assert_status(anydma_op_wait(op, 10000), mapped ? 0 : -ENOTSUP);
+        if (!mapped)
+            assert_contains(anydma_last_error(), "has one engine");
+        caller_copy_finish(consumer);
+        assert_pattern(consumed, SIZE, mapped ? 2 : 1, 0);
+        assert_route_works(caller->dma, scene.region, scene.host, SIZE, "device-upload");
+        anydma_op_release(op);
+        anydma_region_release(pages);
+        free(consumed);
+        scene_close(caller, &scene);
+    }
+}
+
 static void events_that_would_order_nothing_are_refused(void **state)
 {
     struct caller *caller = *state;
-    struct scene scene = scene_open(caller, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
+    struct scene scene = scene_open(caller, GPU_A, ZE_EVENT_POOL_FLAG_HOST_VISIBLE);
     anydma_event_t none = event_of(NULL), signalled = event_of(scene.events[1]);
     anydma_op_t *op = copy_after(&scene, scene.region, scene.host, scene.events[0]), *watch;
 
@@ -154,7 +192,7 @@ static void events_that_would_order_nothing_are_refused(void **state)
 static void an_event_that_the_host_cannot_see_fails_its_copy(void **state)
 {
     struct caller *caller = *state;
-    struct scene scene = scene_open(caller, 0);
+    struct scene scene = scene_open(caller, GPU_A, 0);
     anydma_op_t *op = copy_after(&scene, scene.region, scene.host, scene.events[0]);
 
     assert_status(anydma_op_wait(op, -1), -ECANCELED);
@@ -170,6 +208,7 @@ int main(void)
         caller_test(the_callers_queue_waits_for_a_copy),
         caller_test(the_callers_queue_goes_on_after_a_cancel),
         caller_test(the_callers_queue_goes_on_after_a_failure),
+        caller_test(a_gate_on_the_only_engine_does_not_hang),
         caller_test(events_that_would_order_nothing_are_refused),
         caller_test(an_event_that_the_host_cannot_see_fails_its_copy),
     };

@@ -2,6 +2,7 @@
 #include "base/library.h"
 #include "device/ze/ze.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 static void runtime_close(struct runtime *runtime)
@@ -115,23 +116,31 @@ static void watch_close(struct domain *domain, void *watch)
 
 static int gate_shut(struct domain *domain, anydma_event_t *event, void **gate, struct fault *fault)
 {
+    struct ze_device *device = ze_device_of(domain);
     int status = event_accept(event, gate, fault);
 
     if (status)
         return status;
     status = watch_poll(domain, *gate, fault);
-    if (status == -EINPROGRESS)
-        return 0;
-    if (status)
-        return status;
     /* An unused counter-based event, which the host cannot signal, also reads as signalled. */
-    return fault_set(fault, -EINVAL, 0,
-                     "the Level Zero event is signalled already, so it would hold nothing back: "
-                     "reset it first, and do not use a counter-based event");
+    if (!status)
+        return fault_set(
+            fault, -EINVAL, 0,
+            "the Level Zero event is signalled already, so it would hold nothing back: "
+            "reset it first, and do not use a counter-based event");
+    if (status != -EINPROGRESS)
+        return status;
+    /* The caller queues its wait next, and a copy that is under way must get in ahead of that. */
+    device->shut_gates++;
+    while (device->starting_copies)
+        sched_yield();
+    return 0;
 }
 
 static void gate_release(struct domain *domain, void *gate)
 {
+    /* First, so that a copy which the woken caller starts finds the engine free. */
+    ze_device_of(domain)->shut_gates--;
     if (!library_exiting())
         ze_loader_of(domain)->zeEventHostSignal(gate);
 }

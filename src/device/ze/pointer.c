@@ -70,9 +70,8 @@ uint64_t ze_allocation_flags(const struct domain *domain, const struct allocatio
     if (allocation->type == ZE_MEMORY_TYPE_DEVICE)
         return ipc | (device->npu ? mapped | ANYDMA_TRAIT_UNCACHED : 0);
     /*
-     * The GPU driver brings shared memory back to the host from a SIGSEGV handler. That serves
-     * neither a system call nor a thread with signals blocked, so only the copy engine may touch
-     * it.
+     * The GPU driver brings shared memory back to the host from a SIGSEGV handler. That does
+     * not serve a system call, and would drag the whole allocation over, so we use only the engine.
      */
     if (allocation->type == ZE_MEMORY_TYPE_SHARED && !device->npu)
         return ANYDMA_TRAIT_MIGRATING;

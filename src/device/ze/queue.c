@@ -32,6 +32,7 @@ struct submission {
 
 struct queue {
     ze_command_queue_handle_t handle;
+    bool shares_engine; /* with the caller's kernels, for want of another */
     unsigned count, next;
     struct submission submissions[MAX_LISTS];
     /* By ticket: how a copy ended, which copy_start may have had to find out early. */
@@ -40,7 +41,7 @@ struct queue {
 
 /* The first group that only copies, which runs beside the caller's kernels; else any that can. */
 static int engine_choose(const struct domain *domain, enum queue_role role,
-                         ze_command_queue_desc_t *desc, struct fault *fault)
+                         ze_command_queue_desc_t *desc, bool *shared, struct fault *fault)
 {
     const struct ze_loader *ze = ze_loader_of(domain);
     ze_command_queue_group_properties_t groups[MAX_GROUPS];
@@ -74,6 +75,7 @@ static int engine_choose(const struct domain *domain, enum queue_role role,
     desc->index = groups[best].numQueues - 1;
     if (role == QUEUE_OUTBOUND && desc->index > 1)
         desc->index--;
+    *shared = best_rank == 1 && desc->index == 0 && !ze_device_of(domain)->npu;
     return 0;
 }
 
@@ -113,7 +115,8 @@ int ze_queue_open(struct domain *domain, enum queue_role role, void **out, struc
     ze_command_queue_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
                                     .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
     unsigned lists = role == QUEUE_CALLER ? 1 : MAX_LISTS;
-    int status = engine_choose(domain, role, &desc, fault);
+    bool shared = false;
+    int status = engine_choose(domain, role, &desc, &shared, fault);
 
     if (status)
         return status;
@@ -122,6 +125,7 @@ int ze_queue_open(struct domain *domain, enum queue_role role, void **out, struc
 
     if (!queue)
         return fault_no_memory(fault);
+    queue->shares_engine = shared;
     status = ZE_CALL(ze_loader_of(domain), fault, zeCommandQueueCreate, domain->native.context,
                      domain->native.device, &desc, &queue->handle);
     if (status) {
@@ -221,6 +225,27 @@ static int p2p_prepare(const struct domain *domain, const struct transfer *trans
     return ze_fault_soften(fault);
 }
 
+/* The GPU driver runs all queues of an engine in one order, so nothing passes a shut gate. */
+static int submission_execute(const struct domain *domain, const struct queue *queue,
+                              struct submission *submission, struct fault *fault)
+{
+    struct ze_device *device = ze_device_of(domain);
+    int status;
+
+    device->starting_copies += queue->shares_engine;
+    if (queue->shares_engine && device->shut_gates)
+        status =
+            fault_set(fault, -ENOTSUP, 0,
+                      "%s has one engine, and a queue on it is waiting for anydma_op_signal(): "
+                      "use CPU-mapped memory, or wait for the op on the host",
+                      domain->device->name);
+    else
+        status = ZE_CALL(ze_loader_of(domain), fault, zeCommandQueueExecuteCommandLists,
+                         queue->handle, 1, &submission->list, submission->fence);
+    device->starting_copies -= queue->shares_engine;
+    return status;
+}
+
 static int submission_run(const struct domain *domain, const struct queue *queue,
                           struct submission *submission, const struct transfer *transfer,
                           struct fault *fault)
@@ -234,10 +259,7 @@ static int submission_run(const struct domain *domain, const struct queue *queue
     if (status)
         return transfer->dst.region && transfer->src.region ? status : ze_fault_soften(fault);
     status = ZE_CALL(ze, fault, zeCommandListClose, submission->list);
-    if (status)
-        return status;
-    return ZE_CALL(ze, fault, zeCommandQueueExecuteCommandLists, queue->handle, 1,
-                   &submission->list, submission->fence);
+    return status ? status : submission_execute(domain, queue, submission, fault);
 }
 
 int ze_copy_start(struct domain *domain, void *state, unsigned ticket,

@@ -46,6 +46,9 @@ struct ze_device {
     bool npu;
     bool exports_dmabuf;
     bool may_compress; /* memory that was not allocated for export may be stored compressed */
+    /* Each side counts itself in before it looks at the other, so that one always gives way. */
+    atomic_uint shut_gates;
+    atomic_uint starting_copies; /* on an engine that the caller's kernels share */
 };
 
 struct ze_runtime {
@@ -56,7 +59,7 @@ struct ze_runtime {
 };
 
 /* A domain has no state but domain->native: a context, and a device or one of its sub-devices. */
-static inline const struct ze_device *ze_device_of(const struct domain *domain)
+static inline struct ze_device *ze_device_of(const struct domain *domain)
 {
     return domain->device->state;
 }

@@ -15,6 +15,11 @@ struct command {
     ze_event_handle_t wait, signal;
 };
 
+/* The queues that share an engine run in the order of submission, waits included. */
+static struct engine {
+    uint64_t submitted, completed;
+} engines[3][2][4]; /* by device, group and index */
+
 struct _ze_command_list_handle_t {
     ze_context_handle_t context;
     ze_device_handle_t device;
@@ -22,6 +27,7 @@ struct _ze_command_list_handle_t {
     struct command commands[MAX_COMMANDS];
     int count, pins;
     bool closed, running;
+    uint64_t turn;
     ze_fence_handle_t fence;
     ze_command_list_handle_t next;
 };
@@ -30,6 +36,7 @@ struct _ze_command_queue_handle_t {
     ze_context_handle_t context;
     ze_device_handle_t device;
     uint32_t ordinal;
+    struct engine *engine;
     ze_command_list_handle_t first;
     int fences;
     bool stopping;
@@ -80,7 +87,7 @@ static void *queue_serve(void *arg)
     while (!queue->stopping) {
         ze_command_list_handle_t list = queue->first;
 
-        if (!list) {
+        if (!list || list->turn != queue->engine->completed) {
             pthread_cond_wait(&driver_changed, &driver_lock);
             continue;
         }
@@ -93,6 +100,7 @@ static void *queue_serve(void *arg)
         }
         list->running = false;
         queue->first = list->next;
+        queue->engine->completed++;
         pthread_cond_broadcast(&driver_changed);
     }
     pthread_mutex_unlock(&driver_lock);
@@ -112,6 +120,7 @@ static ze_result_t queue_create(ze_context_handle_t context, ze_device_handle_t 
 
     *queue = (struct _ze_command_queue_handle_t){
         .context = context, .device = device, .ordinal = desc->ordinal};
+    queue->engine = &engines[device->index][desc->ordinal][desc->index];
     sigfillset(&all);
     sigdelset(&all, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -154,6 +163,7 @@ static ze_result_t queue_execute(ze_command_queue_handle_t queue, uint32_t count
     *link = list;
     list->next = NULL;
     list->running = true;
+    list->turn = queue->engine->submitted++;
     list->fence = fence;
     if (fence)
         fence->submitted = true;
