@@ -117,13 +117,20 @@ static void imported_pages_are_wrapped_in_their_context(void **state)
     struct caller *caller = *state;
     char device[ANYDMA_NAME_SIZE];
 
-    for (int owner = INTEGRATED; owner <= NPU; owner++) {
-        anydma_region_t *region = region_on(caller->dma, device_names[owner], MB);
+    for (int i = 0; i < 3; i++) {
+        int owner = i ? INTEGRATED : NPU;
         anydma_native_t native = ANYDMA_INIT(anydma_native_t);
 
+        gpu_driver->settings.no_memmap = i == 2;
+        caller_reopen(caller);
+
+        anydma_region_t *region = region_on(caller->dma, device_names[owner], MB);
+        char *pointer = info_of(region).pointer;
+
         assert_ok(anydma_region_native(region, &native));
-        assert_ok(wrap_status(caller, info_of(region).pointer, MB, "ze", &native, device));
+        assert_ok(wrap_status(caller, pointer + 1, MB - 1, "ze", &native, device));
         assert_string_equal(device, device_names[owner]);
+        assert_status(wrap_status(caller, pointer + 1, MB, "ze", &native, device), -ERANGE);
         anydma_region_release(region);
     }
 }

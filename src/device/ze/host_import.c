@@ -189,19 +189,21 @@ void ze_import_release(struct host_import *import)
     import_settle(import, 0);
 }
 
-bool ze_import_is_passing(const void *pointer)
+uint64_t ze_import_end(enum import_use use, ze_context_handle_t context, uint64_t address)
 {
-    bool covered = false;
+    uint64_t end = 0;
 
     pthread_mutex_lock(&imports_lock);
     list_for_each (at, &imports) {
         const struct host_import *import = CONTAINER_OF(at, struct host_import, link);
+        bool visible = !context || !import->context || import->context == context;
 
-        covered |= !import->busy && import->use == IMPORT_FOR_COPIES &&
-                   import_overlaps(import, pointer, 1);
+        if (visible && !import->busy && import->use == use &&
+            import_overlaps(import, (void *)(uintptr_t)address, 1))
+            end = (uintptr_t)import->pages + import->size;
     }
     pthread_mutex_unlock(&imports_lock);
-    return covered;
+    return end;
 }
 
 static void view_release(struct region *view)

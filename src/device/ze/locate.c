@@ -39,6 +39,17 @@ static int locate_in_own_contexts(const struct runtime *runtime, const void *poi
                      "Level Zero memory needs its ze_context_handle_t in native->context");
 }
 
+static bool context_has(const struct ze_loader *ze, ze_context_handle_t context, uint64_t address,
+                        const struct allocation *found)
+{
+    if (ze_import_end(IMPORT_FOR_KERNELS, context, address))
+        return true;
+    /* Host memory that we imported for copies stays the host's: that may end at any time. */
+    if (ze_import_end(IMPORT_FOR_COPIES, NULL, address))
+        return false;
+    return found->type != ZE_MEMORY_TYPE_UNKNOWN || ze_address_is_reserved(ze, context, address);
+}
+
 static bool runtime_has_one_driver(const struct runtime *runtime)
 {
     const struct ze_runtime *state = runtime->state;
@@ -58,10 +69,7 @@ int ze_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
     if (pointer) {
         struct allocation found = ze_allocation_at(&state->loader, context, (uintptr_t)pointer);
 
-        /* Host memory that we have imported stays the host's: the import may end at any time. */
-        if (ze_import_is_passing(pointer) ||
-            (found.type == ZE_MEMORY_TYPE_UNKNOWN &&
-             !ze_address_is_reserved(&state->loader, context, (uintptr_t)pointer)))
+        if (!context_has(&state->loader, context, (uintptr_t)pointer, &found))
             return fault_set(fault, -ENOENT, 0, "%p is not memory of this Level Zero context",
                              pointer);
         if (found.device)

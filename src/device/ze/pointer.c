@@ -136,6 +136,13 @@ static int piece_examine(const struct domain *domain, uint64_t address, uint64_t
                          bool is_virtual, uint64_t *flags, struct bounds *bounds,
                          struct fault *fault)
 {
+    /* Our own pages, which are no allocation to a driver that has only pointer imports. */
+    *bounds = (struct bounds){address,
+                              ze_import_end(IMPORT_FOR_KERNELS, domain->native.context, address)};
+    *flags = TRAITS_OF_HOST;
+    if (bounds->end)
+        return 0;
+
     struct allocation found =
         ze_allocation_at(ze_loader_of(domain), domain->native.context, address);
 

@@ -128,8 +128,8 @@ struct host_import;
 int ze_import_acquire(const struct domain *domain, void *pages, uint64_t size, enum import_use use,
                       struct host_import **out, struct fault *fault);
 void ze_import_release(struct host_import *import);
-/* Whether the pointer is known to a driver only because we imported it for copies. */
-bool ze_import_is_passing(const void *pointer);
+/* Where our import at `address` ends, or 0 if there is none. A NULL context means any. */
+uint64_t ze_import_end(enum import_use use, ze_context_handle_t context, uint64_t address);
 int ze_import_host(struct region *view, void *pages, struct fault *fault);
 
 /* external.c: dma-bufs. The first export is for memory that starts with the region. */
