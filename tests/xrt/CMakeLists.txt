@@ -36,7 +36,10 @@ if(XRT_COREUTIL AND XRT_NOOP)
   file(CREATE_LINK ${XRT_NOOP} ${root}/lib/libxrt_core.so.2 SYMBOLIC)
   anydma_add_test(xrt_installed SOURCES installed.c LIBRARIES xrt_headers ${CMAKE_DL_LIBS}
                   ENVIRONMENT LD_LIBRARY_PATH=)
-  target_compile_definitions(test_xrt_installed PRIVATE NOOP_ROOT="${root}" NOOP_SHIM="${XRT_NOOP}")
+  add_library(xrt_driver_npu MODULE plugin.c)
+  add_dependencies(test_xrt_installed xrt_driver_npu)
+  target_compile_definitions(test_xrt_installed PRIVATE NOOP_ROOT="${root}" NOOP_SHIM="${XRT_NOOP}"
+                             DRIVER_PLUGIN="$<TARGET_FILE:xrt_driver_npu>")
 else()
   anydma_add_missing_test(xrt_installed "XRT with its no-op shim is not installed (libxrt1)")
 endif()

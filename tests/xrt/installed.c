@@ -56,15 +56,20 @@ static void find_no_card(anydma_t *dma)
     assert_no_card(dma, "no Alveo card is ready");
 }
 
-static void no_card_is_an_error(void **state)
+static void skip_if_card(void)
 {
     glob_t cards;
 
+    if (glob("/sys/bus/pci/drivers/xocl/*:*", 0, NULL, &cards))
+        return;
+    globfree(&cards);
+    skip_because("this machine has a card");
+}
+
+static void no_card_is_an_error(void **state)
+{
     (void)state;
-    if (!glob("/sys/bus/pci/drivers/xocl/*:*", 0, NULL, &cards)) {
-        globfree(&cards);
-        skip_because("this machine has a card");
-    }
+    skip_if_card();
     unsetenv("XILINX_XRT");
     child_check(find_no_card);
     setenv("XILINX_XRT", "/nonexistent", 1);
@@ -88,6 +93,21 @@ static void emulation_is_refused(void **state)
     (void)state;
     child_check(refuse_emulation);
     child_check(refuse_second_shim);
+}
+
+static void find_only_an_npu(anydma_t *dma)
+{
+    setenv("XILINX_XRT", NOOP_ROOT, 1);
+    assert_non_null(dlopen(DRIVER_PLUGIN, RTLD_NOW));
+    assert_no_card(dma, "no Alveo card is ready");
+}
+
+/* XRT lists one device here, which the cards' driver does not have. */
+static void device_of_a_driver_plugin_is_no_card(void **state)
+{
+    (void)state;
+    skip_if_card();
+    child_check(find_only_an_npu);
 }
 
 static void kind_check(anydma_t *dma, uint64_t traits)
@@ -138,6 +158,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_card_is_an_error),
         cmocka_unit_test(emulation_is_refused),
+        cmocka_unit_test(device_of_a_driver_plugin_is_no_card),
         cmocka_unit_test(real_interface_takes_our_calls),
     };
 

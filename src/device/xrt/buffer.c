@@ -115,12 +115,16 @@ int xrt_alloc(struct region *region, const struct alloc_request *request, struct
         goto free_state;
     errno = 0;
     buffer->address = xrt_api.xrtBOAddress(region->buffer);
-    status = buffer->address == UINT64_MAX ? xrt_fault(fault, "xrtBOAddress")
-                                           : region_describe(region, buffer, size, fault);
+    if (buffer->address == UINT64_MAX) {
+        status = xrt_fault(fault, "xrtBOAddress");
+        goto free_handle;
+    }
+    status = region_describe(region, buffer, size, fault);
     if (!status && (region->traits.flags & ANYDMA_TRAIT_DMABUF))
         status = xrt_dmabuf_note_export(card, buffer, fault);
     if (!status)
         return 0;
+free_handle:
     xrt_api.xrtBOFree(region->buffer);
 free_state:
     free(buffer);

@@ -12,7 +12,7 @@
 /* Below this, crossing the BAR with the CPU is quicker than a system call and a DMA. */
 #define MIN_RAW_DMA (4 * KIB)
 
-/* One end of a copy. Bare host memory has only `bytes`. */
+/* One end of a copy. Bare host memory has only `bytes`, and an import has all but that. */
 struct end {
     const struct xrt_buffer *buffer;
     void *handle;
@@ -174,7 +174,7 @@ int xrt_copy(struct domain *domain, void *queue, unsigned ticket, const struct t
 
     (void)queue;
     (void)ticket;
-    if (end_is(&dst, XRT_IMPORTED) || end_is(&src, XRT_IMPORTED))
+    if (!dst.bytes || !src.bytes)
         return import_copy(&dst, &src, length, fault);
     if (end_suits_engine(&dst) && end_suits_engine(&src) &&
         is_aligned(dst.offset | src.offset | length, XRT_BLOCK))

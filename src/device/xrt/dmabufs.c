@@ -21,25 +21,24 @@ struct xrt_dmabuf {
     unsigned references;
 };
 
-static int dmabuf_create(int fd, struct xrt_dmabuf **out, struct fault *fault)
+static struct xrt_dmabuf *dmabuf_create(int fd, struct fault *fault)
 {
     struct stat file;
+    struct xrt_dmabuf *dmabuf = fstat(fd, &file) ? NULL : malloc(sizeof *dmabuf);
 
-    if (fstat(fd, &file))
-        return fault_errno(fault, errno, "cannot identify the dma-buf");
-    *out = malloc(sizeof **out);
-    if (!*out)
-        return fault_no_memory(fault);
-    **out = (struct xrt_dmabuf){.filesystem = file.st_dev, .inode = file.st_ino, .references = 1};
-    return 0;
+    if (dmabuf)
+        *dmabuf =
+            (struct xrt_dmabuf){.filesystem = file.st_dev, .inode = file.st_ino, .references = 1};
+    else
+        fault_format_errno(fault, errno, "cannot keep track of the dma-buf");
+    return dmabuf;
 }
 
 int xrt_dmabuf_note_export(struct xrt_card *card, struct xrt_buffer *buffer, struct fault *fault)
 {
-    int status = dmabuf_create(buffer->fd, &buffer->dmabuf, fault);
-
-    if (status)
-        return status;
+    buffer->dmabuf = dmabuf_create(buffer->fd, fault);
+    if (!buffer->dmabuf)
+        return fault->code;
     pthread_mutex_lock(&card->dmabufs_lock);
     list_append(&card->dmabufs, &buffer->dmabuf->link);
     pthread_mutex_unlock(&card->dmabufs_lock);
@@ -85,29 +84,44 @@ static int exporter_check(int fd, struct fault *fault)
         "the card's driver needs pages behind a dma-buf, and one from %s may have none", name);
 }
 
-/* With the lock held. `*out` becomes `fresh`, or else the entry that was there. */
-static int card_import(struct xrt_card *card, int fd, struct xrt_dmabuf *fresh,
-                       struct xrt_dmabuf **out, struct fault *fault)
+/* With the lock held. Yields `fresh`, or the entry that was there already, or NULL. */
+static struct xrt_dmabuf *card_import(struct xrt_card *card, int fd, struct xrt_dmabuf *fresh,
+                                      struct fault *fault)
 {
     struct xrt_dmabuf *known = card_find(card, fresh);
 
-    if (known && !known->imported)
-        return fault_set(fault, -ENOTSUP, 0, "the card cannot import a dma-buf of its own");
+    if (known && !known->imported) {
+        fault_format(fault, -ENOTSUP, 0, "the card cannot import a dma-buf of its own");
+        return NULL;
+    }
     if (known) {
         known->references++;
-        *out = known;
-        return 0;
+        return known;
     }
-    if (exporter_check(fd, fault))
-        return fault->code;
     errno = 0;
     fresh->imported = xrt_api.xrtBOImport(card->handle, fd);
-    if (!fresh->imported)
-        return fault_set(fault, -ENOTSUP, errno,
-                         "the card's driver refused the dma-buf; see dmesg");
+    if (!fresh->imported) {
+        fault_format(fault, -ENOTSUP, errno, "the card's driver refused the dma-buf; see dmesg");
+        return NULL;
+    }
     list_append(&card->dmabufs, &fresh->link);
-    *out = fresh;
-    return 0;
+    return fresh;
+}
+
+static struct xrt_dmabuf *dmabuf_import(struct xrt_card *card, int fd, struct fault *fault)
+{
+    struct xrt_dmabuf *fresh = exporter_check(fd, fault) ? NULL : dmabuf_create(fd, fault);
+
+    if (!fresh)
+        return NULL;
+    pthread_mutex_lock(&card->dmabufs_lock);
+
+    struct xrt_dmabuf *dmabuf = card_import(card, fd, fresh, fault);
+
+    pthread_mutex_unlock(&card->dmabufs_lock);
+    if (dmabuf != fresh)
+        free(fresh);
+    return dmabuf;
 }
 
 static void view_release(struct region *view)
@@ -121,27 +135,19 @@ static void view_release(struct region *view)
 int xrt_import_dmabuf(struct region *view, int fd, struct fault *fault)
 {
     static const struct region_ops view_ops = {.release = view_release};
-    struct xrt_card *card = xrt_card_of(view);
     struct xrt_buffer *buffer = calloc(1, sizeof *buffer);
-    struct xrt_dmabuf *fresh = NULL;
-    int status = buffer ? dmabuf_create(fd, &fresh, fault) : fault_no_memory(fault);
 
-    if (status)
-        goto free_state;
-    pthread_mutex_lock(&card->dmabufs_lock);
-    status = card_import(card, fd, fresh, &buffer->dmabuf, fault);
-    pthread_mutex_unlock(&card->dmabufs_lock);
-    if (buffer->dmabuf != fresh)
-        free(fresh);
-    if (status)
-        goto free_state;
+    if (!buffer)
+        return fault_no_memory(fault);
     buffer->kind = XRT_IMPORTED;
+    buffer->dmabuf = dmabuf_import(xrt_card_of(view), fd, fault);
+    if (!buffer->dmabuf) {
+        free(buffer);
+        return fault->code;
+    }
     view->buffer = buffer->dmabuf->imported;
     view->traits.page_size = pages_base_size();
     view->ops = &view_ops;
     view->state = buffer;
     return 0;
-free_state:
-    free(buffer);
-    return status;
 }
