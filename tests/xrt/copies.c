@@ -209,6 +209,32 @@ static void one_import_serves_two_regions(void **state)
     ranges_check(kept(halves[1]), near, "dmabuf-push");
 }
 
+static void card_does_not_import_its_own_buffer(void **state)
+{
+    anydma_region_t *near = buffer_on(*state, "xrt:0", SIZE, ORDINARY);
+    anydma_region_t *ours = buffer_on(*state, "xrt:0", SIZE, P2P);
+    anydma_region_t *again = wrapped(*state, own_device(0), native_of(ours).buffer, 0, SIZE);
+    anydma_copy_opts_t opts = {.struct_size = sizeof opts, .route = "dmabuf-push"};
+
+    assert_status(anydma_copy(again, 0, near, 0, SIZE, &opts, NULL), -ENOTSUP);
+    assert_contains(anydma_last_error(), "a dma-buf of its own");
+    ranges_check(again, near, NULL);
+}
+
+static void shadow_can_be_the_host_end(void **state)
+{
+    anydma_region_t *buffer = buffer_on(*state, "xrt:0", SIZE, ORDINARY);
+    unsigned char *bytes = xrtBOMap(native_of(buffer).buffer);
+    anydma_region_t *shadow = kept(region_around(*state, bytes, SIZE));
+
+    pattern_fill(bytes, SIZE, 1, 0);
+    copy_with(buffer, 0, shadow, 0, SIZE, 0, NULL);
+    assert_pattern(card_bytes(buffer), SIZE, 1, 0);
+    card_fill(buffer, 2);
+    copy_with(shadow, 0, buffer, 0, SIZE, 0, NULL);
+    assert_pattern(bytes, SIZE, 2, 0);
+}
+
 static void refused_import_is_staged(void **state)
 {
     standin_xrt_card(0)->no_import = true;
@@ -270,6 +296,8 @@ int main(void)
         cards_test(sub_buffer_of_our_buffer_agrees),
         cards_test(cards_reach_each_others_p2p_buffers),
         cards_test(one_import_serves_two_regions),
+        cards_test(card_does_not_import_its_own_buffer),
+        cards_test(shadow_can_be_the_host_end),
         cards_test(refused_import_is_staged),
         cards_test(unpinnable_memory_crosses_the_bar_by_cpu),
         cards_test(errors_are_translated),

@@ -98,7 +98,9 @@ static int bytes_move(const struct xrt_card *card, const struct end *dst, const 
     bool to_bar = end_is(dst, XRT_P2P), from_bar = end_is(src, XRT_P2P);
 
     if (!to_bar && !from_bar) {
-        memcpy(dst->bytes, src->bytes, length);
+        /* The host end may be the shadow itself, which the caller has from xrtBOMap. */
+        if (dst->bytes != src->bytes)
+            memmove(dst->bytes, src->bytes, length);
         return 0;
     }
 
