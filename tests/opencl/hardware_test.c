@@ -121,8 +121,12 @@ static void a_buffer_that_is_mapped_elsewhere_takes_another_route(void **state)
 {
     struct caller *caller = *state;
     cl_mem buffer = caller_buffer(caller, 0, MB, NULL);
+    anydma_config_t mapping_is_best = {.struct_size = sizeof mapping_is_best,
+                                       .costs = "device-copy=1s+1M,device-upload=1s+1M"};
 
     standin.integrated = true;
+    anydma_close(caller->dma);
+    assert_ok(anydma_open(&mapping_is_best, &caller->dma));
 
     anydma_region_t *one = gpu_wrap(caller, buffer), *two = gpu_wrap(caller, buffer);
     anydma_region_t *host = region_on(caller->dma, "host", MB);
@@ -134,6 +138,7 @@ static void a_buffer_that_is_mapped_elsewhere_takes_another_route(void **state)
     assert_buffer(caller->queue, buffer, 0, MB, 2, 0);
     copy_with(one, 0, two, MB / 2, MB / 2, 0, NULL);
     assert_buffer(caller->queue, buffer, 0, MB / 2, 2, MB / 2);
+    assert_true(standin.maps_refused > 0);
     anydma_region_release(host);
     anydma_region_release(two);
     anydma_region_release(one);

@@ -309,8 +309,12 @@ static void *enqueue_map(cl_command_queue queue, cl_mem buffer, cl_bool block, c
                             .writable = flags != CL_MAP_READ,
                             .copied = standin.copies_host && is_gpu_queue(queue)};
 
-    *status = CL_INVALID_OPERATION;
-    if (mapping_conflicts(&record) || call_fails(status))
+    if (mapping_conflicts(&record)) {
+        standin.maps_refused++;
+        *status = CL_INVALID_OPERATION;
+        return NULL;
+    }
+    if (call_fails(status))
         return NULL;
     if (record.copied) {
         record.host = malloc(size);

@@ -24,6 +24,7 @@ struct standin {
 
     atomic_int references; /* to contexts, queues, buffers and events, that anydma holds */
     atomic_int mappings;
+    atomic_int maps_refused;
     atomic_int dmabufs_imported;
 };
 

@@ -22,8 +22,10 @@ struct scene {
 static int scene_setup(void **state, bool callers_device)
 {
     struct scene *scene = calloc(1, sizeof *scene);
+    anydma_config_t queue_is_best = {.struct_size = sizeof queue_is_best,
+                                     .costs = "device-copy=1us+1000G"};
 
-    assert_ok(anydma_open(NULL, &scene->dma));
+    assert_ok(anydma_open(&queue_is_best, &scene->dma));
     if (callers_device) {
         caller_open(&scene->caller, CALLER_TIMELINES);
         scene->buffer = buffer_create(&scene->caller.native, SIZE);
@@ -134,7 +136,7 @@ static void a_shader_runs_between_two_copies(void **state)
     assert_load_compute_store(scene, scene->file);
 }
 
-/* This copy could be run by the queue, behind the shader that waits for it. */
+/* The planner gives this copy to the queue, behind the shader that waits for it. */
 static void a_copy_within_the_device_avoids_the_waiting_queue(void **state)
 {
     struct scene *scene = *state;
@@ -142,6 +144,7 @@ static void a_copy_within_the_device_avoids_the_waiting_queue(void **state)
     anydma_region_t *source;
 
     assert_ok(anydma_region_alloc(scene->dma, "vulkan", SIZE, &opts, &source));
+    assert_route(copy_with(source, 0, scene->device, 0, SIZE, 0, NULL), "device-copy");
     region_fill(scene->dma, source, 0, SIZE, 1);
     assert_load_compute_store(scene, source);
     anydma_region_release(source);

@@ -57,11 +57,14 @@ static uint64_t devices_like(const struct runtime *runtime, const struct vulkan_
     if (__builtin_popcountll(found) < 2 || !vk->GetPhysicalDeviceProperties2)
         return found;
     vk->GetPhysicalDeviceProperties2(physical, &all);
+
+    uint64_t same = 0;
+
     for (unsigned i = 0; i < runtime->device_count; i++) {
-        if (memcmp(runtime->devices[i].uuid, id.deviceUUID, sizeof id.deviceUUID) != 0)
-            found &= ~((uint64_t)1 << i);
+        if (!memcmp(runtime->devices[i].uuid, id.deviceUUID, sizeof id.deviceUUID))
+            same |= found & (uint64_t)1 << i;
     }
-    return found;
+    return same ? same : found;
 }
 
 int vulkan_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
@@ -87,7 +90,7 @@ int vulkan_locate(struct runtime *runtime, const void *pointer, struct owner *ow
     if (!found)
         return fault_set(fault, -ENODEV, 0,
                          "native->device is not among the devices with Vulkan 1.1 or later");
-    if (owner->device >= RUNTIME_MAX_DEVICES || !(found >> owner->device & 1))
+    if (!(found >> owner->device & 1))
         owner->device = (unsigned)__builtin_ctzll(found);
 
     const struct vulkan_device *facts = runtime->devices[owner->device].state;
