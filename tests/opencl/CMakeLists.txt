@@ -15,7 +15,7 @@ target_link_libraries(opencl_caller PUBLIC test_support OpenCL::OpenCL)
 
 anydma_add_test(opencl_memory SOURCES memory_test.c LIBRARIES opencl_caller THREADED)
 anydma_add_test(opencl_events SOURCES events_test.c LIBRARIES opencl_caller THREADED)
-anydma_add_test(opencl_hardware SOURCES hardware_test.c standin.c LIBRARIES opencl_caller
+anydma_add_test(opencl_hardware SOURCES hardware_test.c standin.c sweep.c LIBRARIES opencl_caller
                 INTERNAL THREADED WRAP library_load)
 
 add_executable(exit_with_opencl exit.c)

@@ -1,6 +1,7 @@
 /* What only a GPU's driver does, played by the stand-in, whose GPU is numbered opencl:0. */
 #include "opencl/caller.h"
 #include "opencl/standin.h"
+#include "opencl/sweep.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -145,18 +146,9 @@ static void a_buffer_that_is_mapped_elsewhere_takes_another_route(void **state)
     clReleaseMemObject(buffer);
 }
 
-static anydma_t *context_with_exporter(void)
-{
-    anydma_config_t config = {.struct_size = sizeof config, .emu = "dmabuf"};
-    anydma_t *dma;
-
-    assert_ok(anydma_open(&config, &dma));
-    return dma;
-}
-
 static void dmabufs_are_acquired_for_each_copy(void **state)
 {
-    anydma_t *dma = context_with_exporter();
+    anydma_t *dma = context_with_dmabuf_peer();
     anydma_region_t *shared = region_on(dma, "emu", 2 * SIZE);
     anydma_region_t *device = region_on(dma, "opencl:0", 2 * SIZE);
     anydma_copy_opts_t pull = {.struct_size = sizeof pull, .route = "dmabuf-pull"};
@@ -196,49 +188,13 @@ static void a_lost_device_fails_alone(void **state)
     anydma_region_release(gpu);
 }
 
-/* Host, emu, GPU and back. The first failure's status, or 0 after checking the bytes. */
-static int round_trip(anydma_t *dma)
-{
-    anydma_region_t *host = region_on(dma, "host", 2 * MB), *shared = region_on(dma, "emu", MB);
-    anydma_region_t *device = NULL;
-    int status = anydma_region_alloc(dma, "opencl:0", MB, NULL, &device);
-
-    region_fill(dma, shared, 0, MB, 6);
-    if (!status)
-        status = anydma_copy(device, 0, shared, 0, MB, NULL, NULL);
-    if (!status)
-        status = anydma_copy(host, MB, device, 0, MB, NULL, NULL);
-    if (status)
-        assert_contains(anydma_last_error(), "CL_MEM_OBJECT_ALLOCATION_FAILURE (-4)");
-    else
-        assert_region(dma, host, MB, MB, 6, 0);
-    anydma_region_release(device);
-    anydma_region_release(shared);
-    anydma_region_release(host);
-    return status;
-}
-
 static void any_call_may_run_out_of_memory(void **state)
 {
     (void)state;
     for (int integrated = 0; integrated < 2; integrated++) {
-        int failures = 0, call = 0;
-
         standin.integrated = integrated;
-        do {
-            anydma_t *dma = context_with_exporter();
-
-            standin.fail_call = ++call;
-
-            int status = round_trip(dma);
-
-            anydma_close(dma);
-            assert_true(status == 0 || status == -ENOMEM);
-            assert_int_equal(standin.references, 0);
-            assert_int_equal(standin.mappings, 0);
-            failures += status != 0;
-        } while (standin.fail_call <= 0);
-        assert_true(failures >= 5);
+        assert_any_call_may_fail("opencl:0", &standin.fail_call, &standin.references,
+                                 "CL_MEM_OBJECT_ALLOCATION_FAILURE (-4)");
     }
 }
 

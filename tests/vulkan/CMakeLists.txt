@@ -37,7 +37,7 @@ target_link_libraries(vulkan_caller PUBLIC test_support Vulkan::Vulkan)
 
 anydma_add_test(vulkan_memory SOURCES memory_test.c LIBRARIES vulkan_caller THREADED)
 anydma_add_test(vulkan_semaphores SOURCES semaphores_test.c LIBRARIES vulkan_caller THREADED)
-anydma_add_test(vulkan_hardware SOURCES hardware_test.c standin.c standin_device.c
+anydma_add_test(vulkan_hardware SOURCES hardware_test.c standin.c standin_device.c ../opencl/sweep.c
                 LIBRARIES vulkan_caller INTERNAL THREADED WRAP library_load)
 
 add_executable(exit_with_vulkan ../opencl/exit.c)

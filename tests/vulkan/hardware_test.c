@@ -1,4 +1,5 @@
 /* What only a GPU's driver does, played by the stand-in. */
+#include "opencl/sweep.h"
 #include "vulkan/standin.h"
 
 #include <string.h>
@@ -10,15 +11,6 @@
 #define UNCACHED ANYDMA_TRAIT_UNCACHED
 #define PINNABLE ANYDMA_TRAIT_PINNABLE
 #define DMABUF ANYDMA_TRAIT_DMABUF
-
-static anydma_t *context_with_dmabuf_peer(void)
-{
-    anydma_config_t config = {.struct_size = sizeof config, .emu = "dmabuf"};
-    anydma_t *dma;
-
-    assert_ok(anydma_open(&config, &dma));
-    return dma;
-}
 
 static int standin_setup(void **state)
 {
@@ -229,59 +221,13 @@ static void a_lost_device_fails_alone(void **state)
     anydma_region_release(gpu);
 }
 
-/* Emu, GPU and host. The first failure's status, or 0 after checking the bytes. */
-static int round_trip(anydma_t *dma)
-{
-    anydma_region_t *host = region_on(dma, "host", 2 * MB), *other = region_on(dma, "emu", 2 * MB);
-    anydma_region_t *device = NULL;
-    int status = try_alloc(dma, 2 * MB, 0, &device);
-
-    region_fill(dma, other, 0, 2 * MB, 4);
-    if (!status)
-        status = anydma_copy(device, 0, other, 0, 2 * MB, NULL, NULL);
-    if (!status)
-        status = anydma_copy(host, 0, device, 0, 2 * MB, NULL, NULL);
-    if (status)
-        assert_contains(anydma_last_error(), "VK_ERROR_OUT_OF_DEVICE_MEMORY (-2)");
-    else
-        assert_region(dma, host, 0, 2 * MB, 4, 0);
-    anydma_region_release(device);
-    anydma_region_release(other);
-    anydma_region_release(host);
-    return status;
-}
-
-static int lowest_free_fd(void)
-{
-    int fd = dup(STDIN_FILENO);
-
-    close(fd);
-    return fd;
-}
-
 static void any_call_may_run_out_of_memory(void **state)
 {
-    int free_fd = lowest_free_fd();
-
     (void)state;
     for (int relayed = 0; relayed < 2; relayed++) {
-        int failures = 0, call = 0;
-
         standin.no_host_import = relayed;
-        do {
-            anydma_t *dma = context_with_dmabuf_peer();
-
-            standin.fail_call = ++call;
-
-            int status = round_trip(dma);
-
-            anydma_close(dma);
-            assert_true(status == 0 || status == -ENOMEM);
-            assert_int_equal(standin.alive, 0);
-            assert_int_equal(lowest_free_fd(), free_fd);
-            failures += status != 0;
-        } while (standin.fail_call <= 0);
-        assert_true(failures >= 5);
+        assert_any_call_may_fail("vulkan", &standin.fail_call, &standin.alive,
+                                 "VK_ERROR_OUT_OF_DEVICE_MEMORY (-2)");
     }
 }
 
