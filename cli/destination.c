@@ -51,6 +51,11 @@ static char *target_find(const char *path)
     return target;
 }
 
+static int read_back_fail(const char *path)
+{
+    return fail("cannot verify %s: what is written to it cannot be read back", path);
+}
+
 static int destination_open_itself(struct destination *destination, const char *path,
                                    unsigned flags)
 {
@@ -58,8 +63,9 @@ static int destination_open_itself(struct destination *destination, const char *
     bool read_back = flags & DESTINATION_READ_BACK;
     int status;
 
-    if (read_back && (!(S_ISREG(mode) || S_ISBLK(mode))))
-        return fail("cannot verify %s: what is written to it cannot be read back", path);
+    /* Before opening too, which for a FIFO would disturb its other end. */
+    if (read_back && !S_ISREG(mode) && !S_ISBLK(mode))
+        return read_back_fail(path);
     /* O_EXCL refuses a block device that is mounted or otherwise in use. */
     status = file_open(&destination->file, path,
                        (read_back ? O_RDWR : O_WRONLY) | (S_ISBLK(mode) ? O_EXCL : 0));
@@ -67,7 +73,7 @@ static int destination_open_itself(struct destination *destination, const char *
     if (!status && S_ISREG(mode) && fcntl(destination->file.fd, F_GET_SEALS) >= 0)
         destination->file.stream = false;
     if (!status && read_back && destination->file.stream)
-        return fail("cannot verify %s: what is written to it cannot be read back", path);
+        return read_back_fail(path);
     return status;
 }
 

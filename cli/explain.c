@@ -164,8 +164,8 @@ static int plan_report(const struct question *question, uint64_t size, json_t *r
         return status;
     chosen = plan->chosen;
     if (!chosen)
-        status = fail("cannot copy %s to %s: %s", place_name(&question->from),
-                      place_name(&question->to), anydma_last_error());
+        status =
+            copy_fail(place_name(&question->from), place_name(&question->to), anydma_last_error());
     put_text(report, "source", place_name(&question->from));
     put_text(report, "destination", place_name(&question->to));
     put_count(report, "size", size);
@@ -188,10 +188,25 @@ static void route_print(const char *lead, const json_t *entry)
                get_flag(entry, "direct") ? " (direct)" : "");
 }
 
+static void rejected_print(const json_t *rejected)
+{
+    size_t width = 0;
+
+    for (size_t i = 0; i < json_array_size(rejected); i++)
+        width = MAX(width, strlen(get_joined(json_array_get(rejected, i), "route", ",").text));
+    if (json_array_size(rejected))
+        puts("\nRejected");
+    for (size_t i = 0; i < json_array_size(rejected); i++) {
+        const json_t *entry = json_array_get(rejected, i);
+
+        print_line(stdout, "  %-*s  %s", (int)width, get_joined(entry, "route", ",").text,
+                   get_text(entry, "reason"));
+    }
+}
+
 static void report_print(const struct question *question, const json_t *report)
 {
     const json_t *estimate = json_object_get(report, "estimated_seconds");
-    const json_t *rejected = json_object_get(report, "rejected");
     const json_t *ranges = json_object_get(report, "ranges");
 
     print_line(stdout, "%s -> %s, %s", place_name(&question->from), place_name(&question->to),
@@ -211,15 +226,7 @@ static void report_print(const struct question *question, const json_t *report)
         route_print(lead, range);
         free(lead);
     }
-
-    if (json_array_size(rejected))
-        puts("\nRejected");
-    for (size_t i = 0; i < json_array_size(rejected); i++) {
-        const json_t *entry = json_array_get(rejected, i);
-
-        print_line(stdout, "  %-32s %s", get_joined(entry, "route", ",").text,
-                   get_text(entry, "reason"));
-    }
+    rejected_print(json_object_get(report, "rejected"));
 }
 
 static int question_answer(const struct question *question, const struct arguments *arguments,

@@ -7,7 +7,7 @@
 
 int leg_fail(const struct leg *leg, const char *cause)
 {
-    return fail("cannot copy %s to %s: %s", leg->from, leg->to, cause);
+    return copy_fail(leg->from, leg->to, cause);
 }
 
 int leg_plan(struct leg *leg, anydma_region_t *dst, anydma_region_t *src, uint64_t length)

@@ -44,6 +44,17 @@ void append_rejected(json_t *list, const anydma_route_t *route, const char *reas
         put_real(entry, "estimated_seconds", route->seconds);
 }
 
+int copy_fail(const char *from, const char *to, const char *message)
+{
+    static const char opening[] = "cannot copy ";
+
+    if (strncmp(message, opening, strlen(opening)) != 0)
+        return fail("%s%s to %s: %s", opening, from, to, message);
+    /* The library cannot know the name that a draft is going to have. */
+    return strstr(message, " to an unnamed file") ? fail("%s: %s", to, message)
+                                                  : fail("%s", message);
+}
+
 int plan_make(anydma_region_t *dst, anydma_region_t *src, uint64_t length,
               const anydma_copy_opts_t *opts, anydma_plan_t **plan)
 {

@@ -16,6 +16,9 @@ void put_route(json_t *object, const char *const *hops, bool direct);
 /* Adds a route to a `rejected` list. */
 void append_rejected(json_t *list, const anydma_route_t *route, const char *reason);
 
+/* Fails with the library's `message` about a copy, adding the ends if it does not name them. */
+int copy_fail(const char *from, const char *to, const char *message);
+
 /* anydma_explain() from offset 0 to offset 0. */
 int plan_make(anydma_region_t *dst, anydma_region_t *src, uint64_t length,
               const anydma_copy_opts_t *opts, anydma_plan_t **plan);

@@ -9,8 +9,9 @@
 #include <string.h>
 
 #define MAX_ROUTES 32
-#define BULK_BYTES (64 * KIB) /* a shorter copy may be all head and tail, which go their own way   \
-                               */
+#define BULK_BYTES                                                                                 \
+    (64 * KIB) /* a shorter copy may be all head and tail, which go their own way                  \
+                */
 
 /* Around a block, a page and a chunk; with offsets that agree and that do not. Largest last. */
 static const struct span spans[] = {

@@ -80,6 +80,7 @@ class Routes(CliTest):
         self.make("a", MIB)
         report = self.report("cp", "a", "b", "--direct-only", *via(DISCRETE), status=1)
         self.assertIn(f"a to {DISCRETE}", report["error"])
+        self.assertEqual(report["error"].count("cannot copy"), 1)
         self.assertEqual(report["bytes"], 0)
         self.assertTrue(report["legs"][0]["rejected"])
         self.assert_listing("a")
@@ -101,6 +102,18 @@ class Routes(CliTest):
             report = self.report("cp", "a", "b", "--no-io-uring", *via("host"), *options)
             self.assertEqual([leg["route"] for leg in report["legs"]], expected)
             self.assert_holds("b", data)
+
+    def test_route_that_does_not_fit_names_the_destination(self):
+        self.make("a", MIB)
+        routes = ["--route=auto", "--route=cpu-copy"]
+        self.assertIn("wanted.bin", self.refusal("cp", "a", "wanted.bin", *via("host"), *routes))
+        self.assert_listing("a")
+
+    def test_plain_copy_loads_no_runtime(self):
+        self.make("a", 10)
+        _, errors = self.anydma("cp", "a", "b", launcher=["env", "LD_DEBUG=files"])
+        self.assertIn(b"libanydma", errors)
+        self.assertNotIn(b"libOpenCL", errors)
 
     def test_legs_overlap(self):
         self.make("a", 24 * MIB)
