@@ -15,10 +15,10 @@ function(add_cli_test name script)
                 ANYDMA_TEST_SANITIZE=${ANYDMA_SANITIZE})
 endfunction()
 
-foreach(topic usage info explain bench selftest destination)
+foreach(topic usage info explain cp destination bench selftest)
   add_cli_test(cli_${topic} test_${topic}.py)
 endforeach()
-add_cli_test(cli_cp test_cp.py THREADED)
+add_cli_test(cli_verify test_verify.py THREADED)
 
 # The contract suite, on every back end that is built.
 add_cli_test(contract_host contract.py THREADED ARGUMENTS host)

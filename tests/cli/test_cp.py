@@ -113,32 +113,12 @@ class Routes(CliTest):
         self.make("a", 10)
         _, errors = self.anydma("cp", "a", "b", launcher=["env", "LD_DEBUG=files"])
         self.assertIn(b"libanydma", errors)
-        self.assertNotIn(b"libOpenCL", errors)
+        self.assertEqual(re.findall(rb"file=(libOpenCL\S*|libvulkan\S*)", errors), [])
 
     def test_legs_overlap(self):
         self.make("a", 24 * MIB)
         report = self.report("cp", "a", "b", "--via", "emu", emu="rate=100M")
         self.assertGreater(sum(leg["seconds"] for leg in report["legs"]), 1.3 * report["seconds"])
-
-
-class Verify(CliTest):
-    def test_checksum_is_xxh3(self):
-        self.make("empty", 0)
-        self.assertEqual(self.report("cp", "empty", "b", "--verify")["xxh3"], "2d06800538d394c2")
-        data = self.make("a", 5 * MIB + 3)
-        of_file = self.report("cp", "a", "b", "--verify")["xxh3"]
-        of_pipe = self.report("cp", "/dev/stdin", "b", "--verify", feed=data)["xxh3"]
-        self.assertEqual(of_file, of_pipe)
-
-    def test_corruption_is_caught_before_the_old_file_goes(self):
-        data, old = self.make("a", 5 * MIB), self.make("b", 100)
-        for source, feed in [("a", None), ("/dev/stdin", data)]:
-            words = ["cp", source, "b", "--via", "emu", "--verify"]
-            report = self.report(*words, emu="corrupt", feed=feed, status=1)
-            self.assertIn("verification failed", report["error"])
-            self.assertFalse(report["verified"])
-            self.assert_holds("b", old)
-        self.assert_listing("a", "b")
 
 
 class Streams(CliTest):
