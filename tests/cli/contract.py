@@ -8,7 +8,7 @@ cli, device = os.environ["ANYDMA_TEST_CLI"], sys.argv[1]
 probe = subprocess.run(
     [cli, "explain", "host", device, "--size", "4k"], capture_output=True, text=True, check=False
 )
-if probe.returncode == 1:
+if "unknown device" in probe.stderr:
     print(f"skipped: {probe.stderr}")
     sys.exit(1 if os.environ.get("CI") else 77)
 os.execv(cli, [cli, "selftest", device])

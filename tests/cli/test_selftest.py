@@ -55,6 +55,7 @@ class Selftest(CliTest):
     def test_without_a_device_it_takes_the_real_ones(self):
         hidden = ["env", "-u", "LD_LIBRARY_PATH", "-u", "ZE_ENABLE_ALT_DRIVERS"]
         hidden += ["OCL_ICD_VENDORS=" + str(self.folder), "VK_ICD_FILENAMES=none.json"]
+        hidden += ["VK_DRIVER_FILES=none.json"]
         present = self.report("info", launcher=hidden)["devices"]
         tested = self.report("selftest", emu="corrupt", launcher=hidden)["devices"]
         self.assertEqual(
