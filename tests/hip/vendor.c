@@ -1,0 +1,99 @@
+/* What only HIP has: large BARs, a last error, and few hardware queues. Device 1's BAR is large. */
+#include "standin/application.h"
+
+#include <hip/hip_runtime_api.h>
+
+#define BAR (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED)
+
+static void the_cpu_copies_through_a_large_bar_and_flushes_its_writes(void **state)
+{
+    anydma_region_t *device = region_with(*state, "hip:1", MB, ANYDMA_TRAIT_CPU_MAPPED);
+    anydma_region_t *host = region_on(*state, "host", MB);
+
+    assert_int_equal(traits_of(device) & (BAR | ANYDMA_TRAIT_PINNABLE | ANYDMA_TRAIT_HOST_MEMORY),
+                     BAR);
+    assert_ptr_equal(info_of(device).host_pointer, info_of(device).pointer);
+    assert_carries(*state, device, host, MB - 1, "cpu-copy");
+    gpusim_count();
+    copy_with(device, 0, host, 0, 64, 0, "cpu-copy");
+    assert_true(gpusim_count().flushed);
+    copy_with(host, 0, device, 0, 64, 0, "cpu-copy");
+    assert_false(gpusim_count().flushed);
+    anydma_region_release(host);
+    anydma_region_release(device);
+}
+
+static void only_plain_memory_is_taken_to_be_behind_the_bar(void **state)
+{
+    app_select(1);
+
+    unsigned char *plain = app_alloc(1000);
+    anydma_region_t *pooled = region_with(*state, "hip:1", MB, ANYDMA_TRAIT_POOLED);
+    anydma_region_t *mapped = region_around(*state, plain + 1, 999);
+    anydma_region_t *unmapped = region_around(*state, info_of(pooled).pointer, MB);
+
+    assert_int_equal(traits_of(mapped) & BAR, BAR);
+    assert_int_equal(traits_of(unmapped), 0);
+    assert_carries(*state, unmapped, mapped, 999, "device-copy");
+    anydma_region_release(unmapped);
+    anydma_region_release(mapped);
+    anydma_region_release(pooled);
+    app_free(plain);
+    app_select(0);
+}
+
+static void hip_7_keeps_the_callers_last_error_and_none_of_ours(void **state)
+{
+    anydma_region_t *region = NULL;
+
+    configure(.version = 70051831);
+    assert_status(anydma_region_alloc(*state, "hip:1", 100 * GB, NULL, &region), -ENOMEM);
+    assert_int_equal(hipGetLastError(), hipSuccess);
+    assert_int_equal(hipSetDevice(9), hipErrorInvalidDevice);
+    anydma_region_release(region_on(*state, "hip:1", MB));
+    assert_int_equal(hipGetLastError(), hipErrorInvalidDevice);
+}
+
+static void only_a_stream_of_our_priority_cannot_be_gated(void **state)
+{
+    anydma_region_t *device = region_on(*state, "hip", 1);
+    struct latch latch = latch_make(*state);
+    anydma_event_t low = {.struct_size = sizeof low, .stream = app_stream_open(1)};
+    anydma_event_t high = {.struct_size = sizeof high, .stream = app_stream_open(-1)};
+
+    assert_status(anydma_op_signal(latch.op, device, &low), -ENOTSUP);
+    assert_contains(anydma_last_error(), "normal or high priority");
+    assert_ok(anydma_op_signal(latch.op, device, &high));
+    latch_open(&latch);
+    app_stream_wait(high.stream);
+    app_stream_close(low.stream);
+    app_stream_close(high.stream);
+    anydma_region_release(device);
+}
+
+static void traits_follow_the_release(void **state)
+{
+    const uint64_t later[] = {ANYDMA_TRAIT_IPC_FD, ANYDMA_TRAIT_DMABUF};
+    anydma_region_t *region = NULL;
+
+    assert_status(alloc_with(*state, "hip", MB, ANYDMA_TRAIT_IPC_FABRIC, &region), -ENOTSUP);
+    for (size_t i = 0; i < LENGTH_OF(later); i++) {
+        region = NULL;
+        assert_status(alloc_with(*state, "hip", MB, later[i], &region),
+                      STANDIN_MAJOR >= 6 ? 0 : -ENOTSUP);
+        anydma_region_release(region);
+    }
+}
+
+int vendor_tests(void)
+{
+    const struct CMUnitTest hip[] = {
+        gpu_test(the_cpu_copies_through_a_large_bar_and_flushes_its_writes),
+        gpu_test(only_plain_memory_is_taken_to_be_behind_the_bar),
+        gpu_test(hip_7_keeps_the_callers_last_error_and_none_of_ours),
+        gpu_test(only_a_stream_of_our_priority_cannot_be_gated),
+        gpu_test(traits_follow_the_release),
+    };
+
+    return cmocka_run_group_tests(hip, NULL, NULL);
+}
