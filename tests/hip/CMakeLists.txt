@@ -8,6 +8,8 @@ if(NOT ANYDMA_HIP_INCLUDE OR NOT ANYDMA_HSA_INCLUDE)
 endif()
 include_directories(SYSTEM ${ANYDMA_HIP_INCLUDE} ${ANYDMA_HSA_INCLUDE})
 add_compile_definitions(__HIP_PLATFORM_AMD__)
+# Some releases deprecate hipHostMalloc, for a call that the others lack.
+add_compile_options(-Wno-deprecated-declarations)
 
 # Other suites find the newer one.
 gpusim_add_standin(standin_hip6 libamdhip64.so.6 ${STANDIN_DIR})

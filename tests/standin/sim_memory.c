@@ -130,13 +130,8 @@ static void block_free(struct sim_block *block)
         munmap(block->bytes - skew, span);
     if (spare.size)
         munmap(spare.address, spare.size);
-    spare.size = 0;
-    if (block->kind == SIM_HOST) {
-        munmap(block->address, span);
-    } else {
-        spare.address = sim_pages(block->address - skew, span, false);
-        spare.size = span;
-    }
+    spare.address = sim_pages(block->address - skew, span, false);
+    spare.size = span;
     sim_block_remove(block);
 }
 

@@ -187,6 +187,25 @@ static void freed_and_reused_memory_is_noticed(void **state)
     anydma_region_release(region);
 }
 
+static void a_pinned_address_may_be_reused_for_device_memory(void **state)
+{
+    unsigned char *pointer = app_host_alloc(MB, false);
+    anydma_region_t *region = region_around(*state, pointer, MB);
+    anydma_region_t *host = region_on(*state, "host", MB);
+
+    /* This opens the queues, so that nothing else is allocated at the address. */
+    assert_carries(*state, region, host, MB, "device-upload");
+    assert_carries(*state, host, region, MB, "device-download");
+    app_host_free(pointer);
+    assert_status(anydma_copy(host, 0, region, 0, MB, NULL, NULL), -EFAULT);
+    assert_ptr_equal(app_alloc(MB), pointer);
+    assert_int_equal(traits_of(region), PLAIN);
+    assert_carries(*state, host, region, MB, "device-download");
+    anydma_region_release(host);
+    anydma_region_release(region);
+    app_free(pointer);
+}
+
 static void a_virtual_range_follows_its_mappings(void **state)
 {
     if (!app.has_virtual)
@@ -248,6 +267,7 @@ int memory_tests(void)
         gpu_test(a_pointer_finds_its_device_whichever_is_current),
         gpu_test(a_range_past_its_allocation_is_refused),
         gpu_test(freed_and_reused_memory_is_noticed),
+        gpu_test(a_pinned_address_may_be_reused_for_device_memory),
         gpu_test(a_virtual_range_follows_its_mappings),
         gpu_test(pinned_memory_outlives_its_registration_but_not_its_pages),
     };

@@ -241,13 +241,23 @@ static struct gpu_end end_resolve(const struct transfer_end *end)
                             (unsigned char *)(region->address + end->offset)};
 }
 
+/* What was wrapped as pinned memory may have been freed, and its address given to device memory. */
+static bool still_host(const struct queue *queue, struct gpu_end end)
+{
+    struct gpu_place place;
+    struct fault ignored;
+
+    return !gpu_describe(queue->runtime, end.address, &place, &ignored) &&
+           place.backing != GPU_BACKING_DEVICE;
+}
+
 static int transfer_enqueue(const struct queue *queue, const struct transfer *transfer,
                             struct fault *fault)
 {
     struct gpu_end dst = end_resolve(&transfer->dst), src = end_resolve(&transfer->src);
 
     /* CUDA would use the CPU too, and HIP may use another device's default stream, gate and all. */
-    if (!dst.domain && !src.domain) {
+    if (!dst.domain && !src.domain && still_host(queue, dst) && still_host(queue, src)) {
         memcpy(dst.address, src.address, transfer->length);
         return 0;
     }
