@@ -102,16 +102,20 @@ static bool tour_run(anydma_t *dma, uint64_t seed)
 
 static void any_one_call_can_fail_without_a_leak_or_a_wrong_byte(void **state)
 {
-    struct caller *caller = *state;
+    anydma_config_t config = {.struct_size = sizeof config, .staging_bytes = 4 * SIZE};
     int objects = gpu_driver->objects, failed_tours = 0;
     bool injected = true, succeeded = false;
 
+    (void)state;
     gpu_driver->settings.fail_result = ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
     for (int call = 1; injected; call++) {
+        anydma_t *dma;
+
+        assert_ok(anydma_open(&config, &dma));
         gpu_driver->settings.fail_countdown = call;
-        succeeded = tour_run(caller->dma, call);
+        succeeded = tour_run(dma, call);
         failed_tours += !succeeded;
-        caller_reopen(caller);
+        anydma_close(dma);
         injected = gpu_driver->settings.fail_countdown == 0;
         assert_int_equal(gpu_driver->objects, objects);
     }
