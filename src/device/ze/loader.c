@@ -53,13 +53,6 @@ int ze_check(ze_result_t result, const char *call, struct fault *fault)
     return fault_native(fault, errors, COUNT_OF(errors), (int)result, call);
 }
 
-int ze_fault_soften(struct fault *fault)
-{
-    if (fault->code != -ENODEV)
-        fault->code = -ENOTSUP;
-    return fault->code;
-}
-
 /*
  * The first zeInit decides for the whole process which drivers exist, so zeInitDrivers comes first.
  * Older loaders and drivers lack it, and for them zeInit asks for every kind of device, which takes

@@ -100,7 +100,12 @@ int ze_check(ze_result_t result, const char *call, struct fault *fault);
 #define ZE_CALL(ze, fault, name, ...) ze_check((ze)->name(__VA_ARGS__), #name, fault)
 
 /* For a failure that another route may get round: makes it -ENOTSUP, unless the device is lost. */
-int ze_fault_soften(struct fault *fault);
+static inline int ze_fault_soften(struct fault *fault)
+{
+    if (fault->code != -ENODEV)
+        fault->code = -ENOTSUP;
+    return fault->code;
+}
 
 /* The answer to any work while library_exiting(). */
 #define ze_fault_exiting(fault)                                                                    \

@@ -272,10 +272,11 @@ ze_result_t memory_make_resident(ze_context_handle_t context, ze_device_handle_t
                                  void *pointer, size_t size)
 {
     ENTER("zeContextMakeMemoryResident");
-    struct block *block = block_at(context, pointer);
-
     if (STANDIN_NPU)
         return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
+
+    struct block *block = block_at(context, pointer);
+
     REQUIRE(block && size, "memory was made resident that is not the context's");
     block->resident |= 1U << device_root(device)->index;
     return ZE_RESULT_SUCCESS;
