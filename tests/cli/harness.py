@@ -21,6 +21,11 @@ TIMEOUT = 120
 REACHABLE, DISCRETE = "emu:0", "emu:1"
 EMU = "mapped,pinnable;memory=1G"
 
+# A launcher that hides the stand-ins, PoCL and lavapipe.
+WITHOUT_RUNTIMES = ["env", "-u", "LD_LIBRARY_PATH", "-u", "ZE_ENABLE_ALT_DRIVERS"] + [
+    f"{name}=absent" for name in ["OCL_ICD_VENDORS", "VK_ICD_FILENAMES", "VK_DRIVER_FILES"]
+]
+
 
 def drop_privileges():
     """For preexec_fn: root keeps its uid, but permissions bind it as they do anyone."""

@@ -1,8 +1,21 @@
 """anydma info."""
 
 import os
+from pathlib import Path
 
-from harness import DISCRETE, REACHABLE, CliTest, drop_privileges, main
+from harness import DISCRETE, REACHABLE, WITHOUT_RUNTIMES, CliTest, drop_privileges, main
+
+SWITCH_MACHINE = Path(__file__).resolve().with_name("switch.xml")
+SWITCH_TREE = """
+  host bridge, NUMA node 0
+  |- 0000:00:01.0 root port [1111:0001]
+  |  `- 0000:01:00.0 switch [2222:0001]
+  |     |- 0000:02:00.0 switch port [2222:0001]
+  |     |  `- 0000:03:00.0 GPU [3333:0001], 16.00 GB/s [emu:0]
+  |     `- 0000:02:01.0 switch port [2222:0001]
+  |        `- 0000:04:00.0 NVMe drive [4444:0001], 4.00 GB/s
+  `- 0000:00:02.0 NIC [5555:0001]
+"""
 
 
 class Info(CliTest):
@@ -27,8 +40,16 @@ class Info(CliTest):
         for node in report["pcie"]:
             self.assertIn(node["pci_address"] or "", text)
 
+    def test_tree_is_drawn(self):
+        # Without the machine's own devices, which could have the same addresses.
+        launcher = [*WITHOUT_RUNTIMES, f"HWLOC_XMLFILE={SWITCH_MACHINE}"]
+        options = {"emu": "pci=0000:03:00.0", "launcher": launcher}
+        self.assertIn(SWITCH_TREE, self.text("info", **options))
+        gpu = self.report("info", **options)["pcie"][4]
+        self.assertEqual((gpu["depth"], gpu["kind"], gpu["names"]), (4, "device", ["emu:0"]))
+
     def test_missing_runtime_is_a_line(self):
-        report = self.report("info", launcher=["env", "OCL_ICD_VENDORS=" + str(self.folder)])
+        report = self.report("info", launcher=WITHOUT_RUNTIMES)
         self.assertNotIn("opencl:0", [device["name"] for device in report["devices"]])
         (line,) = [finding for finding in report["findings"] if finding["subject"] == "opencl"]
         self.assertEqual(line["topic"], "runtime")

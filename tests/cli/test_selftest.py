@@ -1,6 +1,6 @@
 """anydma selftest: that it covers what it should, and that it can fail."""
 
-from harness import CliTest, main
+from harness import WITHOUT_RUNTIMES, CliTest, main
 
 BEHAVIOURS = {"allocate", "wrap", "lists", "dependencies", "cancel", "ranges", "threads"}
 
@@ -53,11 +53,8 @@ class Selftest(CliTest):
         self.assertRegex(text.splitlines()[-1], r"^\d+ passed, [1-9]\d* failed, \d+ skipped$")
 
     def test_without_a_device_it_takes_the_real_ones(self):
-        hidden = ["env", "-u", "LD_LIBRARY_PATH", "-u", "ZE_ENABLE_ALT_DRIVERS"]
-        hidden += ["OCL_ICD_VENDORS=" + str(self.folder), "VK_ICD_FILENAMES=none.json"]
-        hidden += ["VK_DRIVER_FILES=none.json"]
-        present = self.report("info", launcher=hidden)["devices"]
-        tested = self.report("selftest", emu="corrupt", launcher=hidden)["devices"]
+        present = self.report("info", launcher=WITHOUT_RUNTIMES)["devices"]
+        tested = self.report("selftest", emu="corrupt", launcher=WITHOUT_RUNTIMES)["devices"]
         self.assertEqual(
             [device["name"] for device in tested],
             [device["name"] for device in present if device["kind"] != "emulated"],
