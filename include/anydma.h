@@ -135,7 +135,8 @@ typedef struct anydma_device_info {
 int anydma_device_at(anydma_t *dma, unsigned index, anydma_device_info_t *info);
 
 /*
- * The device called `name`, loading only the runtime that it needs.
+ * The device called `name`, loading only the runtime that it needs, unless it fails and lists the
+ * known ones. With a NULL `info` it loads nothing, and just says if `name` has a device's form.
  * -EINVAL: not a device name. -ENODEV: no such device, or its runtime is missing.
  */
 int anydma_device_find(anydma_t *dma, const char *name, anydma_device_info_t *info);
@@ -172,8 +173,9 @@ int anydma_pci_tree(anydma_t *dma, void (*visit)(const anydma_pci_node_t *node, 
 /* ---- Regions ------------------------------------------------------------------------------- */
 
 /*
- * A runtime's own handles. Going in, they stay the caller's, and must outlive the region and the
- * ops on it. Coming out, they are borrowed from the region.
+ * A runtime's own handles. Going in, they stay the caller's, and must outlive the region, the
+ * ops on it, and any signal that is pending in that runtime when it is released.
+ * Coming out, they are borrowed from the region.
  *
  *             context               device               buffer
  *   ze        ze_context_handle_t   ze_device_handle_t   -
@@ -217,6 +219,7 @@ typedef struct anydma_region_opts {
     const char *device; /* wrap: the owner, as a device ("ze:1") or just its runtime ("ze") */
     const anydma_native_t *native; /* the caller's context, to allocate or to wrap in */
     const char *xclbin;            /* xrt alloc: the path of an xclbin to load first */
+    const char *label;             /* what messages call it [its file or device name] */
 } anydma_region_opts_t;
 
 /*

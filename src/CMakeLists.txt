@@ -41,7 +41,10 @@ target_include_directories(anydma PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(anydma PRIVATE ${system_libraries})
 # Never unloaded, because it registers exit handlers and may have threads.
 target_link_options(anydma PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/anydma.map
-                    LINKER:-z,nodelete $<$<NOT:$<BOOL:${ANYDMA_SANITIZE}>>:LINKER:--no-undefined>)
+                    LINKER:-z,nodelete)
+if(NOT ANYDMA_SANITIZE)
+  target_link_options(anydma PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(anydma PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/anydma.map
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

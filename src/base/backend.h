@@ -136,7 +136,8 @@ struct backend {
     /*
      * Finds the device and context of `pointer` or, if that is NULL, of the handles in
      * owner->native (a buffer to wrap, or just a context to allocate in). owner->device starts as
-     * the device that the caller named, or 0. -ENOENT: the pointer is not this runtime's.
+     * the device that the caller named, or 0. -ENOENT: the pointer is not this runtime's;
+     * the user reads that fault too, if they named the runtime.
      */
     int (*locate)(struct runtime *runtime, const void *pointer, struct owner *owner,
                   struct fault *fault);

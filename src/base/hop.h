@@ -21,6 +21,7 @@ enum step_outcome {
 struct step_end {
     struct region *region;
     uint64_t offset;
+    uint64_t flags; /* the region's, as they were found at submission */
     /* With STEP_REFUSED: traits that proved false. If neither end has any, the hop is banned. */
     uint64_t lost_flags;
 };
@@ -69,7 +70,7 @@ struct hop {
     bool (*quote)(const struct traits *dst, const struct traits *src, struct quote *quote);
 
     /* Optional: proves the hop between these regions' devices once. -ENOTSUP with the reason. */
-    int (*check)(struct region *dst, struct region *src, struct fault *fault);
+    int (*check)(const struct step_end *dst, const struct step_end *src, struct fault *fault);
 
     /* `start` may block. If it leaves the step pending, `finish` follows on the same thread. */
     void (*start)(struct step *step);

@@ -1,13 +1,16 @@
 #include "base/library.h"
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_EXIT_HANDLERS 64
+#define EXIT_PATIENCE_MS 2000
 
 static atomic_bool exiting;
+static atomic_uint inside;
 
 /* Returns the first required symbol that is missing, or NULL. */
 static const char *library_resolve(void *handle, const struct symbol *symbols, size_t count,
@@ -66,7 +69,10 @@ bool library_attach(const char *const *files, const struct symbol *symbols, size
 
 static void library_note_exit(void)
 {
-    atomic_store(&exiting, true);
+    if (atomic_exchange(&exiting, true))
+        return;
+    for (int waited = 0; atomic_load(&inside) && waited < EXIT_PATIENCE_MS; waited++)
+        poll(NULL, 0, 1);
 }
 
 void library_watch_exit(void)
@@ -81,4 +87,18 @@ void library_watch_exit(void)
 bool library_exiting(void)
 {
     return atomic_load(&exiting);
+}
+
+bool library_enter(void)
+{
+    atomic_fetch_add(&inside, 1);
+    if (!library_exiting())
+        return true;
+    library_leave();
+    return false;
+}
+
+void library_leave(void)
+{
+    atomic_fetch_sub(&inside, 1);
 }

@@ -29,4 +29,13 @@ void library_watch_exit(void);
 /* The process is in exit(), so runtimes may have shut down and must not be called to clean up. */
 bool library_exiting(void);
 
+/*
+ * Brackets a call into a runtime, or a copy that one has in flight, so that exit() waits for it
+ * before the runtime shuts down. False, and no bracket, once the process is exiting.
+ */
+bool library_enter(void);
+void library_leave(void);
+
+#define fault_exiting(fault) fault_set(fault, -ESHUTDOWN, 0, "the process is exiting")
+
 #endif

@@ -57,6 +57,7 @@ struct domain_traits {
     struct position position;
     /* For a back end that knows better than the hops' estimates from the link speed. */
     struct cost upload, download, copy, p2p, cpu_write, cpu_read;
+    double bracket_seconds;
 };
 
 struct traits {

@@ -22,6 +22,7 @@ struct anydma_region {
     bool plain;           /* ordinary host memory that needs no look before a copy */
     bool borrowed_stable; /* the caller's host memory, which may be registered with runtimes */
     uint64_t dmabuf_inode;
+    char label[96];
     struct deferred disposal;
 };
 

@@ -66,14 +66,14 @@ fail:
 /* Does now what the op might want to do in the runtime later, when the gate would forbid it. */
 static void gate_prepare(anydma_t *dma, struct op *op, struct domain *domain)
 {
-    struct region *dst, *src;
+    struct use dst, src;
 
     domains_visit(domain->device->runtime, context_import_staging, dma);
     for (size_t at = 0; engine_hold_pair(op, &at, &dst, &src);) {
-        request_prove_hops(&dma->engine.planner, dst, src, NULL);
-        hops_prepare(dst, src);
-        region_release(dst);
-        region_release(src);
+        request_prove_hops(&dma->engine.planner, &dst, &src, NULL);
+        hops_prepare(dst.region, src.region);
+        region_release(dst.region);
+        region_release(src.region);
     }
 }
 

@@ -24,16 +24,19 @@ struct explanation {
     size_t count;
 };
 
-void request_prove_hops(const struct planner *planner, struct region *dst, struct region *src,
+void request_prove_hops(const struct planner *planner, const struct use *dst, const struct use *src,
                         struct op *op)
 {
+    const struct step_end to = {dst->region, 0, dst->traits.flags, 0};
+    const struct step_end from = {src->region, 0, src->traits.flags, 0};
+
     for (size_t i = 0; i < planner->hop_count; i++) {
         const struct hop *hop = planner->hops[i];
         struct quote quote = {0};
         struct fault fault;
 
         if (hop->check && hop->quote(&dst->traits, &src->traits, &quote) && !quote.refusal &&
-            hop->check(dst, src, &fault) && op)
+            hop->check(&to, &from, &fault) && op)
             cutter_ban(op, op->segments, (struct ban){.hop = hop, .reason = fault.text});
     }
 }
@@ -104,9 +107,11 @@ static void explanation_finish(struct explanation *explanation, const struct pla
 
         if (entry->public.usable && route_same_hops(&entry->route, &plan->route))
             continue;
-        seconds_format(slower, entry->route.seconds);
+        seconds_format(slower, entry->route.seconds - plan->route.seconds);
+        if (!*entry->reason && entry->route.seconds <= plan->route.seconds)
+            snprintf(entry->reason, sizeof entry->reason, "no faster than the chosen route");
         if (!*entry->reason)
-            snprintf(entry->reason, sizeof entry->reason, "slower: an estimated %s against %s",
+            snprintf(entry->reason, sizeof entry->reason, "slower, by an estimated %s on top of %s",
                      slower, chosen);
         explanation->rejected[explanation->plan.rejected_count++] = &entry->public;
     }
@@ -145,7 +150,7 @@ static int explanation_make(struct explanation *explanation, struct op *op, stru
                                   fault))
             return segment_blame(op, op->segments, fault);
     }
-    request_prove_hops(&op->engine->planner, dst->region, src->region, op);
+    request_prove_hops(&op->engine->planner, dst, src, op);
     cutter_split(op, 0, pieces, &next);
     if (source_is_mostly_cached(op, pieces))
         pieces->src_flags |= TRAIT_CACHED;

@@ -49,7 +49,8 @@ int anydma_device_find(anydma_t *dma, const char *name, anydma_device_info_t *in
     bool exact;
 
     REQUIRE(name);
-    REQUIRE(info);
+    if (!info)
+        return catalog_check_name(name, &fault) ? error_publish(&fault) : 0;
     if (context_check(dma, &fault) || catalog_find(dma->catalog, name, &device, &exact, &fault))
         return error_publish(&fault);
     return device_describe(device, info);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define SMALL_LIST 8
+#define EXTENTS_OF_SEGMENT 4
 
 /* A space is somewhere that offsets can be compared: the address space, a file, a native buffer. */
 struct space {
@@ -26,26 +27,6 @@ struct extent {
     size_t segment;
     bool written;
 };
-
-static struct extent extent_of(const struct region *region, uint64_t offset, uint64_t length)
-{
-    const anydma_region_t *handle = CONTAINER_OF(region, anydma_region_t, region);
-    struct extent extent = {.start = offset};
-
-    if (region->file) {
-        extent.space = (struct space){SPACE_FIRST_FILE + region->file->device, region->file->inode};
-    } else if (handle->dmabuf_inode) {
-        extent.space = (struct space){SPACE_DMABUF, handle->dmabuf_inode};
-    } else if (region->cpu || region->address) {
-        extent.start += region->cpu ? (uintptr_t)region->cpu : region->address;
-    } else {
-        extent.space = (struct space){
-            SPACE_BUFFER, (uintptr_t)(region->parent ? region->parent : region->buffer)};
-        extent.start += region->parent ? region->parent_offset : region->offset;
-    }
-    extent.end = extent.start + length;
-    return extent;
-}
 
 static int order_of(uint64_t a, uint64_t b)
 {
@@ -99,12 +80,30 @@ static bool use_has_places(const struct use *use)
 static size_t extents_add(struct extent *extents, size_t count, const struct use *use,
                           uint64_t offset, uint64_t length, size_t segment, bool written)
 {
+    const struct region *region = use->region;
+    uint64_t inode = CONTAINER_OF(region, anydma_region_t, region)->dmabuf_inode;
+    uint64_t address = region->cpu ? (uintptr_t)region->cpu : region->address;
+    void *buffer = region->parent ? region->parent : region->buffer;
+    size_t first = count;
+
     if (!length || !use_has_places(use))
         return count;
-    extents[count] = extent_of(use->region, offset, length);
-    extents[count].segment = segment;
-    extents[count].written = written;
-    return count + 1;
+    if (region->file)
+        extents[count++] = (struct extent){
+            {SPACE_FIRST_FILE + region->file->device, region->file->inode}, .start = 0};
+    else if (inode)
+        extents[count++] = (struct extent){{SPACE_DMABUF, inode}, .start = 0};
+    else if (buffer)
+        extents[count++] =
+            (struct extent){{SPACE_BUFFER, (uintptr_t)buffer},
+                            .start = region->parent ? region->parent_offset : region->offset};
+    /* One buffer may be wrapped both with and without its mapping, so it counts in both spaces. */
+    if (address)
+        extents[count++] = (struct extent){{SPACE_ADDRESSES, 0}, .start = address};
+    for (struct extent *extent = &extents[first]; extent < &extents[count]; extent++)
+        *extent = (struct extent){extent->space, extent->start + offset,
+                                  extent->start + offset + length, segment, written};
+    return count;
 }
 
 /* Whether the regions' hulls alone show that no source can meet a destination. */
@@ -141,9 +140,10 @@ static int overlap_refuse(const struct op *op, const struct extent *a, const str
 
 int request_check_overlap(const struct op *op, size_t *refused, struct fault *fault)
 {
-    struct extent few[2 * SMALL_LIST];
-    struct extent *extents =
-        op->segment_count > SMALL_LIST ? malloc(2 * op->segment_count * sizeof *extents) : few;
+    struct extent few[EXTENTS_OF_SEGMENT * SMALL_LIST];
+    struct extent *extents = op->segment_count > SMALL_LIST
+                                 ? malloc(EXTENTS_OF_SEGMENT * op->segment_count * sizeof *extents)
+                                 : few;
     const struct extent *other;
     size_t count = 0;
 

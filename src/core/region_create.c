@@ -141,6 +141,10 @@ static int draft_finish(struct draft *draft, int code, anydma_region_t **out)
     bool host = !region->domain && (region->traits.flags & TRAITS_OF_HOST) == TRAITS_OF_HOST;
 
     context_hold(handle->dma);
+    if (draft->opts.label) {
+        snprintf(handle->label, sizeof handle->label, "%s", draft->opts.label);
+        region->label = handle->label;
+    }
     if (draft->opts.flags & ANYDMA_REGION_READ_ONLY)
         region->traits.flags |= ANYDMA_TRAIT_READ_ONLY;
     handle->plain = host && !region->ops->inspect;

@@ -21,7 +21,7 @@ int request_check_overlap(const struct op *op, size_t *refused, struct fault *fa
 
 /* Runs the first-use checks of the hops that could join two regions. Those that fail are
  * banned for the first segment of `op`, which may be NULL. */
-void request_prove_hops(const struct planner *planner, struct region *dst, struct region *src,
+void request_prove_hops(const struct planner *planner, const struct use *dst, const struct use *src,
                         struct op *op);
 
 #endif

@@ -211,6 +211,16 @@ static int name_parse(const char *name, unsigned long *index, bool *exact)
     return -1;
 }
 
+int catalog_check_name(const char *name, struct fault *fault)
+{
+    unsigned long index;
+    bool exact;
+
+    if (!strcasecmp(name, "auto") || name_parse(name, &index, &exact) >= 0)
+        return 0;
+    return fault_set(fault, -EINVAL, 0, "\"%.40s\" is not a device name", name);
+}
+
 int catalog_find(struct catalog *catalog, const char *name, struct device **device, bool *exact,
                  struct fault *fault)
 {

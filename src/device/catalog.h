@@ -42,6 +42,9 @@ struct runtime *catalog_open_runtime(struct catalog *catalog, size_t number);
 int catalog_find(struct catalog *catalog, const char *name, struct device **device, bool *exact,
                  struct fault *fault);
 
+/* -EINVAL unless `name` has the form of a device name. */
+int catalog_check_name(const char *name, struct fault *fault);
+
 /* The device at `index` in the list of all, or NULL. */
 struct device *catalog_at(struct catalog *catalog, unsigned index);
 

@@ -75,13 +75,13 @@ static void cpu_copy_start(struct step *step)
 {
     unsigned char *dst = region_cpu(step->dst.region, step->dst.offset);
     const unsigned char *src = region_cpu(step->src.region, step->src.offset);
-    bool to_bar = step->dst.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
-    bool from_bar = step->src.region->traits.flags & ANYDMA_TRAIT_UNCACHED;
+    bool to_bar = step->dst.flags & ANYDMA_TRAIT_UNCACHED;
+    bool from_bar = step->src.flags & ANYDMA_TRAIT_UNCACHED;
 
     if (to_bar || from_bar)
         bar_copy(dst, to_bar, src, from_bar, step->length);
     else
-        ram_copy(dst, src, step->length, step->dst.region->traits.flags & TRAIT_SLOT);
+        ram_copy(dst, src, step->length, step->dst.flags & TRAIT_SLOT);
     step->outcome = STEP_DONE;
 }
 

@@ -2,6 +2,7 @@
 #include "device/device_hops.h"
 
 #include "base/arith.h"
+#include "base/library.h"
 #include "device/p2p_check.h"
 #include "device/registration.h"
 
@@ -58,6 +59,7 @@ static void step_end_on_device(struct step *step, int code)
     if (code && code != -ENOTSUP)
         fault_prefix(&step->fault, "on %s", step_domain(step)->device->name);
     step_conclude(step, code);
+    library_leave();
 }
 
 static void device_step_start(struct step *step)
@@ -66,9 +68,13 @@ static void device_step_start(struct step *step)
     struct transfer transfer = {.length = step->length};
     int code = 0;
 
+    if (!library_enter()) {
+        step_conclude(step, fault_exiting(&step->fault));
+        return;
+    }
     step->registration = NULL;
     if (step->hop->check)
-        code = step->hop->check(step->dst.region, step->src.region, &step->fault);
+        code = step->hop->check(&step->dst, &step->src, &step->fault);
     if (!code)
         code = end_resolve(step, &step->dst, &transfer.dst);
     if (!code)
@@ -116,17 +122,20 @@ void hops_prepare(struct region *dst, struct region *src)
     import_prepare(dst, src);
 }
 
-static int device_p2p_check(struct region *dst, struct region *src, struct fault *fault)
+static int device_p2p_check(const struct step_end *dst, const struct step_end *src,
+                            struct fault *fault)
 {
     return p2p_check(P2P_BY_RUNTIME, dst, src, fault);
 }
 
-static int dmabuf_push_check(struct region *dst, struct region *src, struct fault *fault)
+static int dmabuf_push_check(const struct step_end *dst, const struct step_end *src,
+                             struct fault *fault)
 {
     return p2p_check(P2P_DMABUF_PUSH, dst, src, fault);
 }
 
-static int dmabuf_pull_check(struct region *dst, struct region *src, struct fault *fault)
+static int dmabuf_pull_check(const struct step_end *dst, const struct step_end *src,
+                             struct fault *fault)
 {
     return p2p_check(P2P_DMABUF_PULL, dst, src, fault);
 }

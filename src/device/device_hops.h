@@ -24,7 +24,10 @@ bool dmabuf_pull_quote(const struct traits *dst, const struct traits *src, struc
 
 static inline double bracket_seconds(const struct traits *traits)
 {
-    return traits->flags & TRAIT_BRACKETED ? BRACKET_SECONDS : 0;
+    if (!(traits->flags & TRAIT_BRACKETED))
+        return 0;
+    return traits->domain && traits->domain->bracket_seconds > 0 ? traits->domain->bracket_seconds
+                                                                 : BRACKET_SECONDS;
 }
 
 /* The back end's own figure where it has stated one. */

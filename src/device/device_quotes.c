@@ -45,12 +45,13 @@ static bool host_link_quote(const struct traits *device, const struct traits *ho
         return false;
 
     bool own = host->domain == domain;
+    bool kin = host->domain && host->domain->runtime == domain->runtime;
 
     if (own ? !in_host_ram(host) || in_host_ram(device) : !is_host_pointer(host))
         return false;
 
     bool imported = (host->flags & TRAIT_REGISTRABLE) && (domain->abilities & DOMAIN_IMPORTS_HOST);
-    bool pinned = own || imported || (host->domain && host->domain->runtime == domain->runtime);
+    bool pinned = kin || imported;
     struct cost cost = {ENGINE_STARTUP, link_rate(domain)};
 
     if ((domain->abilities & DOMAIN_NEEDS_IMPORT) && !own && !imported)
@@ -112,17 +113,13 @@ bool device_p2p_quote(const struct traits *dst, const struct traits *src, struct
 {
     const struct domain_traits *to = dst->domain, *from = src->domain;
 
-    if (!to || !from || to == from || to->runtime != from->runtime)
-        return false;
-
-    bool reached = (from->p2p_reach >> to->index & 1) && from->p2p_group == to->p2p_group;
-
-    /* For host memory, upload and download are the answer, and this refusal would be noise. */
-    if (!reached && (is_host_pointer(dst) || is_host_pointer(src)))
+    /* Host memory is a matter for upload and download, whichever device it was allocated for. */
+    if (!to || !from || to == from || to->runtime != from->runtime || in_host_ram(dst) ||
+        in_host_ram(src))
         return false;
     if (!(from->p2p_reach >> to->index & 1))
         quote->refusal = "the runtime has no p2p access between these two";
-    else if (!reached)
+    else if (from->p2p_group != to->p2p_group)
         quote->refusal = "the two allocations are in different contexts of the runtime";
     quote->cost = cost_or(from->p2p, p2p_estimate(from, to));
     return true;

@@ -156,8 +156,7 @@ int device_region_wrap(struct region *region, struct catalog *catalog, const cha
     } else if (!(code = catalog_find(catalog, device, &named, &exact, fault))) {
         code = region_wrap_in(region, named, exact, pointer, native, fault);
         if (code == -ENOENT)
-            code = fault_set(fault, -EFAULT, 0, "it is not memory of %s%s", device,
-                             native && native->context ? " in that context" : "");
+            code = fault->code = -EFAULT;
     }
     if (code)
         fault_prefix(fault, "cannot wrap %" PRIu64 " bytes at %p", region->size,
@@ -167,8 +166,11 @@ int device_region_wrap(struct region *region, struct catalog *catalog, const cha
 
 void device_region_release(struct region *region)
 {
-    if (region->ops && region->ops->release && !(region->domain && library_exiting()))
-        region->ops->release(region);
+    if (!region->ops || !region->ops->release || (region->domain && !library_enter()))
+        return;
+    region->ops->release(region);
+    if (region->domain)
+        library_leave();
 }
 
 const struct backend *device_region_dismantle(struct region *region)

@@ -17,11 +17,12 @@ static void domain_shut(struct domain *domain, unsigned open_queues)
 {
     const struct backend *backend = domain_backend(domain);
 
-    if (library_exiting())
+    if (!library_enter())
         return;
     while (open_queues--)
         backend->queue_close(domain, domain->queues[open_queues]);
     backend->domain_close(domain);
+    library_leave();
 }
 
 static void domain_destroy(struct deferred *closing)

@@ -43,13 +43,13 @@ static void scratch_close(struct scratch *scratch)
     pages_unmap(&scratch->host);
 }
 
-static int scratch_open(struct scratch *scratch, const struct region *like, bool exported,
-                        struct fault *fault)
+static int scratch_open(struct scratch *scratch, const struct region *like, uint64_t kind,
+                        bool exported, struct fault *fault)
 {
     struct domain *domain = like->domain;
     const struct backend *backend = domain_backend(domain);
     const struct region blank = {domain, SCRATCH_SIZE, .traits.domain = &domain->traits};
-    struct alloc_request request = {.traits = like->traits.flags & KIND_TRAITS};
+    struct alloc_request request = {.traits = kind};
     int code = pages_map(&scratch->host, SCRATCH_SIZE, 0, fault);
 
     scratch->region = scratch->host_view = blank;
@@ -132,14 +132,15 @@ static int scratch_cross(enum p2p_way way, struct scratch *dst, struct scratch *
     return code;
 }
 
-static int p2p_try(enum p2p_way way, const struct region *dst, const struct region *src,
-                   struct fault *fault)
+static int p2p_try(const struct verdict *question, const struct region *dst,
+                   const struct region *src, struct fault *fault)
 {
+    enum p2p_way way = question->way;
     struct scratch to = {0}, from = {0};
-    int code = scratch_open(&to, dst, way == P2P_DMABUF_PUSH, fault);
+    int code = scratch_open(&to, dst, question->dst_kind, way == P2P_DMABUF_PUSH, fault);
 
     if (!code)
-        code = scratch_open(&from, src, way == P2P_DMABUF_PULL, fault);
+        code = scratch_open(&from, src, question->src_kind, way == P2P_DMABUF_PULL, fault);
     if (!code)
         code = scratch_fill(&from, 0, fault);
     if (!code)
@@ -159,15 +160,15 @@ static int p2p_try(enum p2p_way way, const struct region *dst, const struct regi
     return code;
 }
 
-static int p2p_try_in_calm(enum p2p_way way, const struct region *dst, const struct region *src,
-                           struct fault *fault)
+static int p2p_try_in_calm(const struct verdict *question, const struct region *dst,
+                           const struct region *src, struct fault *fault)
 {
     const struct backend *to = domain_backend(dst->domain), *from = domain_backend(src->domain);
     int code = -EBUSY;
 
     if (calm_try(to)) {
         if (calm_try(from)) {
-            code = p2p_try(way, dst, src, fault);
+            code = p2p_try(question, dst, src, fault);
             calm_leave(from);
         }
         calm_leave(to);
@@ -212,24 +213,25 @@ static void verdict_record(struct domain *domain, const struct verdict *found)
     pthread_mutex_unlock(lock);
 }
 
-int p2p_check(enum p2p_way way, struct region *dst, struct region *src, struct fault *fault)
+int p2p_check(enum p2p_way way, const struct step_end *dst, const struct step_end *src,
+              struct fault *fault)
 {
     /* A dma-buf that came as a bare fd has no device of ours behind it to allocate scratch on. */
-    if (!dst->domain || !src->domain)
+    if (!dst->region->domain || !src->region->domain)
         return 0;
 
     struct verdict verdict = {.way = way,
-                              .dst_id = dst->domain->id,
-                              .dst_kind = dst->traits.flags & KIND_TRAITS,
-                              .src_kind = src->traits.flags & KIND_TRAITS};
+                              .dst_id = dst->region->domain->id,
+                              .dst_kind = dst->flags & KIND_TRAITS,
+                              .src_kind = src->flags & KIND_TRAITS};
 
-    if (!verdict_recall(src->domain, &verdict)) {
-        int code = p2p_try_in_calm(way, dst, src, &verdict.fault);
+    if (!verdict_recall(src->region->domain, &verdict)) {
+        int code = p2p_try_in_calm(&verdict, dst->region, src->region, &verdict.fault);
 
         verdict.fault.code = code;
         /* These two say nothing about the route, so the next copy asks again. */
         if (code != -EBUSY && code != -ENOMEM)
-            verdict_record(src->domain, &verdict);
+            verdict_record(src->region->domain, &verdict);
     }
     if (!verdict.fault.code)
         return 0;

@@ -5,7 +5,7 @@
 #ifndef DEVICE_P2P_CHECK_H
 #define DEVICE_P2P_CHECK_H
 
-#include "base/backend.h"
+#include "base/hop.h"
 
 enum p2p_way {
     P2P_BY_RUNTIME,  /* the source's copy engine writes to a device of the same runtime */
@@ -14,7 +14,8 @@ enum p2p_way {
 };
 
 /* The verdict for this kind of memory on these two domains, found once. -ENOTSUP: the reason. */
-int p2p_check(enum p2p_way way, struct region *dst, struct region *src, struct fault *fault);
+int p2p_check(enum p2p_way way, const struct step_end *dst, const struct step_end *src,
+              struct fault *fault);
 
 void p2p_verdicts_free(struct domain *domain);
 

@@ -37,6 +37,7 @@ void engine_init(struct engine *engine, struct port *file_port, uint64_t staging
     lane_init(&engine->lanes[RUNNER_FILE_THREADS], engine, "anydma-file", FILE_THREADS);
     lane_init(&engine->lanes[RUNNER_FILE_PORT], engine, "anydma-ring", 1);
     lane_init(&engine->lanes[LANE_TIMER], engine, "anydma-timer", 1);
+    lane_init(&engine->lanes[LANE_DISPOSAL], engine, "anydma-free", 1);
     engine->lanes[RUNNER_FILE_PORT].port = file_port;
     list_init(&engine->device_lanes);
     list_init(&engine->ops);
@@ -115,20 +116,23 @@ struct lane *engine_device_lane(struct engine *engine, const struct device *devi
     return lane;
 }
 
-void chore_post(struct op *op, struct chore *chore, struct domain *domain)
+void chore_post_to(struct op *op, struct chore *chore, struct lane *lane)
 {
-    struct engine *engine = op->engine;
-    struct lane *lane = &op->caller;
-
     chore->job.op = op;
     op->chores++;
-    if (!op->blocking)
-        lane = domain ? engine_device_lane(engine, domain->device, QUEUE_CALLER)
-                      : &engine->lanes[RUNNER_FILE_THREADS];
+    if (op->blocking)
+        lane = &op->caller;
     /* A chore cannot be left undone, so it falls back on the thread that submission made sure of.
      */
     if (!lane || lane_post(lane, &chore->job))
-        lane_post(&engine->lanes[LANE_TIMER], &chore->job);
+        lane_post(&op->engine->lanes[LANE_TIMER], &chore->job);
+}
+
+void chore_post(struct op *op, struct chore *chore, struct domain *domain)
+{
+    chore_post_to(op, chore,
+                  domain ? engine_device_lane(op->engine, domain->device, QUEUE_CALLER)
+                         : &op->engine->lanes[RUNNER_FILE_THREADS]);
 }
 
 struct chunk *engine_take_chunk(struct op *op)

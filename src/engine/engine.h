@@ -9,9 +9,10 @@
 #include "engine/op.h"
 #include "engine/staging_pool.h"
 
-/* After the lanes of the host's runners comes one for deadlines. */
+/* After the lanes of the host's runners come one for deadlines and one for freeing host memory. */
 #define LANE_TIMER (RUNNER_FILE_PORT + 1)
-#define LANE_COUNT (LANE_TIMER + 1)
+#define LANE_DISPOSAL (LANE_TIMER + 1)
+#define LANE_COUNT (LANE_DISPOSAL + 1)
 
 struct engine {
     /* Constant once the first op is posted. */
@@ -67,8 +68,8 @@ struct op *engine_take_completion(struct engine *engine);
 /* False if the op's status is final already; the gate is then still the caller's to end. */
 bool engine_add_gate(struct op *op, struct native_link *gate);
 
-/* Holds the regions of the next segment from `*at` that joins another pair; false at the end. */
-bool engine_hold_pair(struct op *op, size_t *at, struct region **dst, struct region **src);
+/* Holds the regions of segment `*at`, gives their traits, and skips to the next pair, if any. */
+bool engine_hold_pair(struct op *op, size_t *at, struct use *dst, struct use *src);
 
 /* These two call the runtime, so no lock is held. They do not free the link. */
 void gate_end(struct native_link *gate);

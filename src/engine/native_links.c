@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/arith.h"
+#include "base/library.h"
 #include "device/calm.h"
 #include "device/domain.h"
 
@@ -27,8 +28,11 @@ static int watch_poll(struct chore *chore, struct fault *fault)
 {
     struct native_link *watch = link_of(chore);
 
-    return fault->code =
-               domain_backend(watch->domain)->watch_poll(watch->domain, watch->handle, fault);
+    if (!library_enter())
+        return fault_exiting(fault);
+    fault->code = domain_backend(watch->domain)->watch_poll(watch->domain, watch->handle, fault);
+    library_leave();
+    return fault->code;
 }
 
 static void watch_polled(struct chore *chore, const struct fault *fault)
@@ -56,7 +60,10 @@ void watch_start(struct op *op)
 
 void watch_end(struct native_link *watch)
 {
-    domain_backend(watch->domain)->watch_close(watch->domain, watch->handle);
+    if (library_enter()) {
+        domain_backend(watch->domain)->watch_close(watch->domain, watch->handle);
+        library_leave();
+    }
     domain_release(watch->domain);
 }
 
@@ -81,7 +88,10 @@ void gate_end(struct native_link *gate)
 {
     const struct backend *backend = domain_backend(gate->domain);
 
-    backend->gate_release(gate->domain, gate->handle);
+    if (library_enter()) {
+        backend->gate_release(gate->domain, gate->handle);
+        library_leave();
+    }
     calm_resume(backend);
     domain_release(gate->domain);
 }

@@ -181,6 +181,7 @@ int segment_blame(const struct op *op, const struct segment *segment, struct fau
 
 /* Queues a chore on the lane that serves `domain`, which may be NULL. */
 void chore_post(struct op *op, struct chore *chore, struct domain *domain);
+void chore_post_to(struct op *op, struct chore *chore, struct lane *lane);
 
 /* use_chores.c: what a region needs before and after an op's chunks. */
 

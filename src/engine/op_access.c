@@ -231,7 +231,7 @@ bool engine_add_gate(struct op *op, struct native_link *gate)
     return added;
 }
 
-bool engine_hold_pair(struct op *op, size_t *at, struct region **dst, struct region **src)
+bool engine_hold_pair(struct op *op, size_t *at, struct use *dst, struct use *src)
 {
     pthread_mutex_lock(&op->engine->lock);
 
@@ -240,8 +240,10 @@ bool engine_hold_pair(struct op *op, size_t *at, struct region **dst, struct reg
     if (found) {
         const struct segment *segment = &op->segments[*at];
 
-        region_hold(*dst = op->uses[segment->dst].region);
-        region_hold(*src = op->uses[segment->src].region);
+        *dst = (struct use){op->uses[segment->dst].region, .traits = op->uses[segment->dst].traits};
+        *src = (struct use){op->uses[segment->src].region, .traits = op->uses[segment->src].traits};
+        region_hold(dst->region);
+        region_hold(src->region);
         while (*at < op->segment_count && op->segments[*at].dst == segment->dst &&
                op->segments[*at].src == segment->src)
             ++*at;

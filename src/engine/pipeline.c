@@ -6,10 +6,15 @@
 
 static struct step_end chunk_slot(const struct chunk *chunk, unsigned index)
 {
-    const struct engine *engine = chunk->job.op->engine;
+    struct region *pool = chunk->job.op->engine->pools[chunk->route.stations[index]].region;
 
-    return (struct step_end){engine->pools[chunk->route.stations[index]].region,
-                             chunk->slots[index] + (index ? 0 : chunk->skew), 0};
+    return (struct step_end){pool, chunk->slots[index] + (index ? 0 : chunk->skew),
+                             pool->traits.flags, 0};
+}
+
+static struct step_end use_end(const struct use *use, uint64_t offset)
+{
+    return (struct step_end){use->region, offset, use->traits.flags, 0};
 }
 
 static void chunk_prepare_step(struct chunk *chunk)
@@ -21,9 +26,9 @@ static void chunk_prepare_step(struct chunk *chunk)
     struct step *step = &chunk->step;
 
     step->hop = chunk->route.hops[chunk->stage];
-    step->src = first ? (struct step_end){src->region, segment->src_offset + chunk->piece.skip, 0}
+    step->src = first ? use_end(src, segment->src_offset + chunk->piece.skip)
                       : chunk_slot(chunk, chunk->stage - 1);
-    step->dst = last ? (struct step_end){dst->region, segment->dst_offset + chunk->piece.skip, 0}
+    step->dst = last ? use_end(dst, segment->dst_offset + chunk->piece.skip)
                      : chunk_slot(chunk, chunk->stage);
     step->length = chunk->piece.length;
     step->unless_cached =

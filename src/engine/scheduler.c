@@ -9,9 +9,8 @@
 #define FLOW_WINDOW_BYTES (32 * MIB)
 /* A chunk goes ahead of this many later ones for each level of priority, so none waits for ever. */
 #define PRIORITY_LEAD 64
-/* A flow may hold this many times what it leaves free: 3/4 of the pool, the next 3/16, and so on.
- */
-#define FLOW_GREED 3
+/* A flow can count on this share of the budget, however much its places hold through others. */
+#define FLOW_FLOOR_SHARE 16
 
 struct flow {
     struct list link;
@@ -115,17 +114,21 @@ static uint64_t place_slot_bytes(const struct engine *engine, uintptr_t place)
     return bytes;
 }
 
-/* No flow holds the whole budget, and no device does through all its flows together. */
+/*
+ * A place grows only to what it leaves free: half the budget, the next a quarter, and so on. A
+ * place is charged for a stalled partner too, hence the floor; but even that never gives it
+ * everything.
+ */
 static bool flow_may_take(const struct engine *engine, const struct flow *flow, uint64_t bytes)
 {
-    uint64_t budget = engine->staging_bytes, after = engine->slot_bytes + bytes;
-    uint64_t most = budget - engine->planner.slot_size - engine->pools[0].unit;
+    uint64_t budget = engine->staging_bytes;
+    uint64_t places =
+        max_u64(place_slot_bytes(engine, flow->dst), place_slot_bytes(engine, flow->src));
+    uint64_t held = max_u64(places, flow->slot_bytes) + bytes;
 
-    if (flow->slot_bytes &&
-        (after > budget || flow->slot_bytes + bytes > FLOW_GREED * (budget - after)))
-        return false;
-    return place_slot_bytes(engine, flow->dst) + bytes <= most &&
-           place_slot_bytes(engine, flow->src) + bytes <= most;
+    if (!flow->slot_bytes || flow->slot_bytes + bytes <= budget / FLOW_FLOOR_SHARE)
+        return held + engine->planner.slot_size + engine->pools[0].unit <= budget;
+    return held + engine->slot_bytes + bytes <= budget;
 }
 
 static bool flow_has_room(const struct engine *engine, const struct flow *flow,

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/arith.h"
+#include "base/library.h"
 
 /* A smaller write is one request, so there is nothing for a reservation to keep parallel. */
 #define WORTH_RESERVING MIB
@@ -30,11 +31,21 @@ static int use_reserve(struct chore *chore, struct fault *fault)
     return 0;
 }
 
+static int use_bracket(const struct use *use, int (*call)(struct region *, bool, struct fault *),
+                       struct fault *fault)
+{
+    if (!library_enter())
+        return fault_exiting(fault);
+
+    int code = call(use->region, use->written.bytes, fault);
+
+    library_leave();
+    return code;
+}
+
 static int use_begin_access(struct chore *chore, struct fault *fault)
 {
-    const struct use *use = use_of(chore);
-
-    return use->region->ops->access_begin(use->region, use->written.bytes, fault);
+    return use_bracket(use_of(chore), use_of(chore)->region->ops->access_begin, fault);
 }
 
 static void use_access_begun(struct chore *chore, const struct fault *fault)
@@ -69,9 +80,7 @@ bool use_ready(struct op *op, struct use *use, bool by_cpu, bool written)
 
 static int use_end_access(struct chore *chore, struct fault *fault)
 {
-    const struct use *use = use_of(chore);
-
-    return use->region->ops->access_end(use->region, use->written.bytes, fault);
+    return use_bracket(use_of(chore), use_of(chore)->region->ops->access_end, fault);
 }
 
 static int use_flush(struct chore *chore, struct fault *fault)
@@ -119,6 +128,14 @@ static int use_destroy(struct chore *chore, struct fault *fault)
 
 void use_dispose(struct op *op, struct use *use)
 {
-    if (region_drop(use->region))
-        use_post(op, use, use_destroy, NULL);
+    if (!region_drop(use->region))
+        return;
+    use->chore.run = use_destroy;
+    use->chore.done = NULL;
+    /* Unregistering host memory waits for gates, so it keeps off the threads that gated ops need.
+     */
+    if (use->region->traits.flags & TRAIT_REGISTRABLE)
+        chore_post_to(op, &use->chore, &op->engine->lanes[LANE_DISPOSAL]);
+    else
+        chore_post(op, &use->chore, use->region->domain);
 }

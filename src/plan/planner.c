@@ -183,6 +183,9 @@ static const char *search_reason(const struct search *search)
     if (request->forced)
         return search->forced_refusal ? search->forced_refusal
                                       : "the forced hops do not lead from one to the other";
+    /* What a hop said at run time is news, where a refusal from the traits is not. */
+    if (request->bans && (!route->length || (!search->direct_works && !request->demands)))
+        return request->bans->reason;
     if (!route->length && !(request->demands & ANYDMA_COPY_DIRECT_ONLY) && search->any_refusal)
         return search->any_refusal;
     if (request->demands & ANYDMA_COPY_STAGED)

@@ -89,6 +89,8 @@ static void device_names(void **state)
     assert_contains(anydma_last_error(), "emu:0, emu:1, auto");
     assert_status(anydma_region_alloc(*state, "emu:4294967296", 1, NULL, &region), -ENODEV);
     assert_status(anydma_region_alloc(*state, "host", UINT64_MAX, NULL, &region), -ENOMEM);
+    assert_ok(anydma_device_find(*state, "cuda:99", NULL));
+    assert_status(anydma_device_find(*state, "cuda.bin", NULL), -EINVAL);
     assert_status(anydma_device_at(*state, 1000, &info), -ENOENT);
 }
 

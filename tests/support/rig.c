@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define PATIENCE_MS 60000
+#define PATIENCE_MS 30000
 
 void rig_open(struct rig *rig, const char *emu, uint64_t staging_bytes)
 {
