@@ -3,6 +3,7 @@
 
 #include <hip/hip_runtime_api.h>
 
+#define HARDWARE_QUEUES 4
 #define BAR (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED)
 
 static void the_cpu_copies_through_a_large_bar_and_flushes_its_writes(void **state)
@@ -56,18 +57,25 @@ static void hip_7_keeps_the_callers_last_error_and_none_of_ours(void **state)
 
 static void only_a_stream_of_our_priority_cannot_be_gated(void **state)
 {
-    anydma_region_t *device = region_on(*state, "hip", 1);
+    anydma_region_t *device = region_on(*state, "hip", MB), *host = region_on(*state, "host", MB);
     struct latch latch = latch_make(*state);
-    anydma_event_t low = {.struct_size = sizeof low, .stream = app_stream_open(1)};
-    anydma_event_t high = {.struct_size = sizeof high, .stream = app_stream_open(-1)};
+    anydma_event_t event = {.struct_size = sizeof event, .stream = app_stream_open(1)};
+    void *high[HARDWARE_QUEUES];
 
-    assert_status(anydma_op_signal(latch.op, device, &low), -ENOTSUP);
+    assert_status(anydma_op_signal(latch.op, device, &event), -ENOTSUP);
     assert_contains(anydma_last_error(), "normal or high priority");
-    assert_ok(anydma_op_signal(latch.op, device, &high));
+    app_stream_close(event.stream);
+    for (int i = 0; i < HARDWARE_QUEUES; i++)
+        high[i] = app_stream_open(-1);
+    for (int i = 0; i < HARDWARE_QUEUES; i++) {
+        event.stream = high[i];
+        assert_ok(anydma_op_signal(latch.op, device, &event));
+    }
+    copy_with(device, 0, host, 0, MB, 0, "device-upload");
     latch_open(&latch);
-    app_stream_wait(high.stream);
-    app_stream_close(low.stream);
-    app_stream_close(high.stream);
+    for (int i = 0; i < HARDWARE_QUEUES; i++)
+        app_stream_close(high[i]);
+    anydma_region_release(host);
     anydma_region_release(device);
 }
 

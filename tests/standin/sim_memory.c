@@ -166,13 +166,12 @@ unsigned sim_pool_free(void *address, void *stream)
     return 0;
 }
 
-/* It may wait for the device, and so it does; but nothing promises that it will. */
+/* These two may wait for the device, but nothing promises that they will. */
 unsigned sim_host_free(void *address)
 {
     struct sim_block *block = block_starting(address, 1 << SIM_HOST, "this is not host memory");
 
-    sim_require_idle(block);
-    sim_synchronize();
+    sim_await_gates();
     block_free(block);
     return 0;
 }
@@ -199,7 +198,7 @@ unsigned sim_host_register(void *address, size_t size, unsigned flags)
 
 unsigned sim_host_unregister(void *address)
 {
-    sim_synchronize();
+    sim_await_gates();
 
     struct sim_block *block = sim_block_at(address);
 

@@ -355,6 +355,26 @@ static void a_lost_device_fails_alone(void **state)
     anydma_region_release(sound);
 }
 
+static void a_failed_copy_has_no_late_bytes(void **state)
+{
+    static const char *const calls[] = {"event_record", "event_query"};
+    anydma_region_t *host = region_on(*state, "host", 64 * KB);
+    anydma_region_t *device = region_on(*state, app.runtime, 64 * KB);
+    void *bytes = info_of(host).host_pointer;
+
+    for (size_t i = 0; i < LENGTH_OF(calls); i++) {
+        assert_carries(*state, host, device, 64 * KB, "device-download");
+        gpusim_fail(calls[i], 0, 999);
+        assert_status(anydma_copy(host, 0, device, 0, 64 * KB, NULL, NULL), -EIO);
+        pattern_fill(bytes, 64 * KB, 7, 0);
+        /* Freeing lets every stream run to its end. */
+        app_free(app_alloc(1));
+        assert_pattern(bytes, 64 * KB, 7, 0);
+    }
+    anydma_region_release(host);
+    anydma_region_release(device);
+}
+
 /* Sends the pattern through every kind of memory. It may fail, but it may not lie. */
 static int bytes_tour(anydma_t *dma, unsigned char *pages)
 {
@@ -419,6 +439,7 @@ int copy_tests(void)
         gpu_test(a_slow_copy_is_slept_through_whatever_its_size),
         gpu_test(another_threads_graph_capture_is_not_disturbed),
         gpu_test(a_lost_device_fails_alone),
+        gpu_test(a_failed_copy_has_no_late_bytes),
         gpu_test(any_call_may_fail_and_nothing_leaks_or_lies),
     };
 

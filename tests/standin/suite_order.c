@@ -15,9 +15,11 @@ static int signal_try(anydma_op_t *op, anydma_region_t *region, void *stream)
     return anydma_op_signal(op, region, &event);
 }
 
-static anydma_op_t *copy_after(anydma_region_t *dst, anydma_region_t *src, anydma_op_t *first)
+static anydma_op_t *copy_after(anydma_region_t *dst, anydma_region_t *src, anydma_op_t *first,
+                               const char *route)
 {
-    anydma_copy_opts_t opts = {.struct_size = sizeof opts, .after = &first, .after_count = 1};
+    anydma_copy_opts_t opts = {
+        .struct_size = sizeof opts, .after = &first, .after_count = 1, .route = route};
     anydma_op_t *op = NULL;
 
     assert_ok(anydma_copy(dst, 0, src, 0, SIZE, &opts, &op));
@@ -57,7 +59,7 @@ static void a_copy_waits_for_a_stream_or_an_event(void **state)
         /* Later work is not waited for. */
         gpusim_kernel(event.stream, &second_kernel);
 
-        anydma_op_t *copy = copy_after(host, device, watch);
+        anydma_op_t *copy = copy_after(host, device, watch, NULL);
 
         assert_status(anydma_op_wait(copy, 20), -EINPROGRESS);
         atomic_store(&first_kernel, 1);
@@ -108,7 +110,7 @@ static void streams_wait_for_a_copy_from_pageable_memory(void **state)
     for (size_t i = 1; i < MANY_STREAMS; i++)
         streams[i] = app_stream_open(0);
 
-    anydma_op_t *copy = copy_after(device, host, latch.op);
+    anydma_op_t *copy = copy_after(device, host, latch.op, "device-upload");
 
     for (size_t i = 0; i < MANY_STREAMS; i++)
         assert_ok(signal_try(copy, device, streams[i]));
@@ -151,7 +153,8 @@ static void gates_open_in_any_order_and_on_cancel(void **state)
 
 static void a_stream_passes_a_released_gate_whose_word_is_in_use_again(void **state)
 {
-    anydma_region_t *device = region_on(*state, app.runtime, 1);
+    unsigned char *pointer = app_alloc(1);
+    anydma_region_t *device = region_around(*state, pointer, 1);
     struct latch first = latch_make(*state), second = latch_make(*state);
     void *busy = app_stream_open(0), *other = app_stream_open(0);
     _Atomic uint32_t kernel = 0;
@@ -168,6 +171,9 @@ static void a_stream_passes_a_released_gate_whose_word_is_in_use_again(void **st
     app_stream_close(busy);
     app_stream_close(other);
     anydma_region_release(device);
+    anydma_close(*state);
+    *state = NULL;
+    app_free(pointer);
 }
 
 static void the_words_run_out_and_come_back(void **state)
