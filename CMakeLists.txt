@@ -33,9 +33,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(cli)
 include(cmake/install.cmake)
 
 if(BUILD_TESTING)

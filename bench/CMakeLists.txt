@@ -1,6 +1,12 @@
-add_library(bench_harness STATIC harness.c)
+add_library(bench_harness STATIC harness.c subjects.c)
 target_include_directories(bench_harness PUBLIC .)
 target_link_libraries(bench_harness PUBLIC anydma)
+
+find_package(OpenCL QUIET)
+if(OpenCL_FOUND)
+  add_library(bench_opencl STATIC opencl_rival.c)
+  target_link_libraries(bench_opencl PUBLIC bench_harness OpenCL::OpenCL)
+endif()
 
 file(GLOB benchmarks CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(benchmark ${benchmarks})

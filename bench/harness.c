@@ -22,6 +22,11 @@ double seconds_now(void)
     return clock_seconds(CLOCK_MONOTONIC);
 }
 
+double cpu_seconds_now(void)
+{
+    return clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
+}
+
 void race_override(double seconds, double cpu_seconds)
 {
     override_seconds = seconds;
@@ -34,11 +39,11 @@ static void contender_run(struct contender *contender, unsigned repeat)
         contender->before(contender->arg);
     override_seconds = 0;
 
-    double cpu = clock_seconds(CLOCK_PROCESS_CPUTIME_ID), start = seconds_now();
+    double cpu = cpu_seconds_now(), start = seconds_now();
 
     contender->run(contender->arg);
     contender->seconds[repeat] = seconds_now() - start;
-    contender->cpu_seconds[repeat] = clock_seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu;
+    contender->cpu_seconds[repeat] = cpu_seconds_now() - cpu;
     if (override_seconds > 0) {
         contender->seconds[repeat] = override_seconds;
         contender->cpu_seconds[repeat] = override_cpu_seconds;
@@ -168,29 +173,4 @@ void must_have_taken(const anydma_result_t *result, const char *hops)
         bench_fail("meant to time %s, but the route was %s, with %" PRIu64 " of %" PRIu64
                    " bytes (%s)",
                    hops, taken, counted, result->total_bytes, result->message);
-}
-
-static uint64_t stamp_at(uint64_t position)
-{
-    return (position + 1) * 0x9e3779b97f4a7c15;
-}
-
-void stamp_fill(void *bytes, uint64_t length, uint64_t position)
-{
-    for (uint64_t i = 0; i < length / 8; i++)
-        ((uint64_t *)bytes)[i] = stamp_at(position + 8 * i);
-}
-
-void stamp_check(const void *bytes, uint64_t length, uint64_t position)
-{
-    for (uint64_t i = 0; i < length / 8; i++) {
-        if (((const uint64_t *)bytes)[i] != stamp_at(position + 8 * i))
-            bench_fail("wrong bytes at offset %" PRIu64, position + 8 * i);
-    }
-}
-
-void stamp_spoil(void *bytes, uint64_t length)
-{
-    for (uint64_t i = 0; i < length / 8; i += 64)
-        ((uint64_t *)bytes)[i] = 0;
 }

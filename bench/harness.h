@@ -47,6 +47,7 @@ void report_at_most(const char *what, double value, double target);
 const struct contender *fastest_of(const struct contender *contenders, size_t count);
 
 double seconds_now(void);
+double cpu_seconds_now(void);
 
 /* These end the program when what they check is wrong. */
 _Noreturn void bench_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -54,6 +55,18 @@ _Noreturn void bench_fail(const char *format, ...) __attribute__((format(printf,
 void must_succeed(int code, const char *call);
 /* The bulk went by `hops`, joined by commas, and so did nearly all of the bytes. */
 void must_have_taken(const anydma_result_t *result, const char *hops);
+
+/* Host memory on huge pages, filled with stamps. */
+anydma_region_t *host_open(anydma_t *dma, uint64_t size, unsigned char **bytes);
+
+/* The device's label, marked if it is a CPU device. */
+const char *device_title(anydma_t *dma, const char *name);
+
+/* A file of stamps in $BENCH_DIR, or else the current folder. The caller unlinks `path`. */
+int stamp_file(const char *name, uint64_t size, char path[4096]);
+/* Reads it around the page cache, and checks that it holds the stamps from `position`. */
+void stamp_file_check(const char *path, uint64_t size, uint64_t position);
+void file_evict(int fd);
 
 /* Words that tell their own position, so that any misplaced or missing block shows. */
 void stamp_fill(void *bytes, uint64_t length, uint64_t position);

@@ -1,0 +1,4 @@
+add_executable(bench_small_copy small_copy.c)
+target_link_libraries(bench_small_copy PRIVATE bench_harness Threads::Threads)
+add_executable(bench_footprint footprint.c)
+target_link_libraries(bench_footprint PRIVATE bench_harness)

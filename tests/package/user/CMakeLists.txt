@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(user C)
+find_package(anydma 0.1 REQUIRED)
+add_executable(shared ${EXAMPLE})
+target_link_libraries(shared anydma::anydma)
+add_executable(static ${EXAMPLE})
+target_link_libraries(static anydma::anydma_static)
