@@ -161,6 +161,8 @@ static void a_gate_on_the_only_engine_does_not_hang(void **state)
 
         assert_ze(zeEventHostSignal(scene.events[0]));
         assert_status(anydma_op_wait(op, 10000), mapped ? 0 : -ENOTSUP);
+        if (!mapped)
+            assert_contains(anydma_last_error(), "has one engine");
         caller_copy_finish(consumer);
         assert_pattern(consumed, SIZE, mapped ? 2 : 1, 0);
         assert_route_works(caller->dma, scene.region, scene.host, SIZE, "device-upload");

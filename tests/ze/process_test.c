@@ -112,6 +112,18 @@ static void never_closing(void)
     regions_open();
 }
 
+static void exiting_with_copies_in_flight(void)
+{
+    regions_open();
+    for (int i = 0; i < 200; i++) {
+        anydma_op_t *op;
+
+        assert_ok(anydma_copy(regions[0], 0, regions[1], 0, 8 * MB, NULL, &op));
+        anydma_op_release(op);
+    }
+    usleep(5000);
+}
+
 #define CASE(function)                                                                             \
     {                                                                                              \
 #function, function                                                                        \
@@ -129,6 +141,7 @@ static const struct process_case {
     CASE(wrapping_host_memory_starts_no_driver),
     CASE(closing_after_the_driver_has_shut_down),
     CASE(never_closing),
+    CASE(exiting_with_copies_in_flight),
 };
 
 static void case_exits_cleanly(void **state)
@@ -140,7 +153,8 @@ static void case_exits_cleanly(void **state)
     if (child == 0) {
         setenv("CMOCKA_TEST_ABORT", "1", 1);
         /* Nothing can be given back to a driver that has shut down. */
-        if (process_case->run == closing_after_the_driver_has_shut_down)
+        if (process_case->run == closing_after_the_driver_has_shut_down ||
+            process_case->run == exiting_with_copies_in_flight)
             setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
         execl("/proc/self/exe", "test_ze_process", process_case->name, NULL);
         _exit(127);

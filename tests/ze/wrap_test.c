@@ -146,6 +146,7 @@ static void what_cannot_be_wrapped_is_refused(void **state)
 
         assert_status(wrap_status(caller, pointer + 1, MB, "ze", &native, device), -ERANGE);
         assert_status(wrap_status(caller, pointer, MB, "ze", NULL, device), -EFAULT);
+        assert_contains(anydma_last_error(), "native->context");
         caller_free(caller, owner, pointer);
         assert_status(wrap_status(caller, pointer, MB, "ze", &native, device), -EFAULT);
     }

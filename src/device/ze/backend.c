@@ -1,5 +1,4 @@
 /* The back end's table, its domains, and the caller's events. */
-#include "base/library.h"
 #include "device/ze/ze.h"
 
 #include <sched.h>
@@ -98,9 +97,6 @@ static int watch_open(struct domain *domain, const anydma_event_t *event, void *
 
 static int watch_poll(struct domain *domain, void *watch, struct fault *fault)
 {
-    if (library_exiting())
-        return ze_fault_exiting(fault);
-
     ze_result_t result = ze_loader_of(domain)->zeEventQueryStatus(watch);
 
     if (result == ZE_RESULT_NOT_READY)
@@ -141,8 +137,7 @@ static void gate_release(struct domain *domain, void *gate)
 {
     /* First, so that a copy which the woken caller starts finds the engine free. */
     ze_device_of(domain)->shut_gates--;
-    if (!library_exiting())
-        ze_loader_of(domain)->zeEventHostSignal(gate);
+    ze_loader_of(domain)->zeEventHostSignal(gate);
 }
 
 const struct backend ze_backend = {

@@ -107,8 +107,4 @@ static inline int ze_fault_soften(struct fault *fault)
     return fault->code;
 }
 
-/* The answer to any work while library_exiting(). */
-#define ze_fault_exiting(fault)                                                                    \
-    fault_set(fault, -ESHUTDOWN, 0, "the process is exiting, so Level Zero may have shut down")
-
 #endif

@@ -70,8 +70,7 @@ int ze_locate(struct runtime *runtime, const void *pointer, struct owner *owner,
         struct allocation found = ze_allocation_at(&state->loader, context, (uintptr_t)pointer);
 
         if (!context_has(&state->loader, context, (uintptr_t)pointer, &found))
-            return fault_set(fault, -ENOENT, 0, "%p is not memory of this Level Zero context",
-                             pointer);
+            return fault_set(fault, -ENOENT, 0, "it is not memory of that Level Zero context");
         if (found.device)
             device = found.device;
     }

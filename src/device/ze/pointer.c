@@ -195,7 +195,7 @@ static int wrapped_inspect(const struct region *region, uint64_t offset, uint64_
     uint64_t now;
 
     if (library_exiting())
-        return ze_fault_exiting(fault);
+        return fault_exiting(fault);
     if (range_examine(region->domain, region->address + offset, length, &now, fault)) {
         fault->code = -EFAULT;
         return -EFAULT;

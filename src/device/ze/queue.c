@@ -7,7 +7,6 @@
  * a fence, does not report a job that was aborted.
  */
 #include "base/arith.h"
-#include "base/library.h"
 #include "device/ze/ze.h"
 
 #include <stdlib.h>
@@ -155,7 +154,7 @@ static ze_result_t fence_wait(const struct domain *domain, ze_fence_handle_t fen
 
     if (ze_device_of(domain)->npu)
         timeout = UINT64_MAX;
-    while (!library_exiting()) {
+    for (;;) {
         ze_result_t result = ze_loader_of(domain)->zeFenceHostSynchronize(fence, timeout);
 
         if (result != ZE_RESULT_NOT_READY)
@@ -167,7 +166,6 @@ static ze_result_t fence_wait(const struct domain *domain, ze_fence_handle_t fen
         nanosleep(&pause, NULL);
         timeout = waited > NS_PER_SECOND ? NS_PER_SECOND : 0;
     }
-    return ZE_RESULT_ERROR_UNINITIALIZED;
 }
 
 static int submission_clean(const struct ze_loader *ze, struct submission *submission,
@@ -188,8 +186,6 @@ static void submission_retire(const struct domain *domain, struct queue *queue,
 
     queue->outcomes[submission->ticket] = result;
     submission->running = false;
-    if (library_exiting())
-        return;
     /* A wait that failed does not prove that the engine has let go of the memory. */
     if (result != ZE_RESULT_SUCCESS)
         ze->zeCommandQueueSynchronize(queue->handle, UINT64_MAX);
@@ -273,8 +269,6 @@ int ze_copy_start(struct domain *domain, void *state, unsigned ticket,
 
     if (submission->running)
         submission_retire(domain, queue, submission);
-    if (library_exiting())
-        return ze_fault_exiting(fault);
     if (submission->dirty && submission_clean(ze, submission, fault))
         return fault->code;
     if (dst && dst->domain->device != domain->device && p2p_prepare(domain, transfer, fault))
