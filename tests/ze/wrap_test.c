@@ -225,7 +225,8 @@ static void a_virtual_range_is_backed_later_and_remapped(void **state)
     ze_physical_mem_handle_t first, second;
     unsigned char *range;
 
-    assert_ze(zeVirtualMemReserve(context, NULL, 2 * MB, (void **)&range));
+    /* The start is only a hint, but older validation layers refuse NULL. */
+    assert_ze(zeVirtualMemReserve(context, (void *)GB, 2 * MB, (void **)&range));
     assert_ze(zePhysicalMemCreate(context, caller->devices[GPU_A], &desc, &first));
     assert_ze(zePhysicalMemCreate(context, caller->devices[GPU_A], &desc, &second));
 
