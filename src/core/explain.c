@@ -122,15 +122,19 @@ static bool source_is_mostly_cached(const struct op *op, const struct piece *pie
 {
     const struct segment *segment = op->segments;
     const struct use *src = &op->uses[segment->src];
-    uint64_t chunk = min_u64(piece->length, MIB), chunks = piece->length / chunk;
-    uint64_t samples = min_u64(chunks, CACHE_SAMPLES), cached = 0;
+    uint64_t start = segment->src_offset + piece->skip, size;
+    struct fault ignored;
 
-    if (!op_may_use_cache(op, src))
+    if (!op_may_use_cache(op, src) || file_size(src->region->file, &size, &ignored) ||
+        size <= start)
         return false;
+
+    /* A range past the end stands for a larger file that is cached as this one is. */
+    uint64_t length = min_u64(piece->length, size - start), chunk = min_u64(length, MIB);
+    uint64_t chunks = length / chunk, samples = min_u64(chunks, CACHE_SAMPLES), cached = 0;
+
     for (uint64_t i = 0; i < samples; i++)
-        cached +=
-            file_is_cached(src->region->file,
-                           segment->src_offset + piece->skip + chunks / samples * i * chunk, chunk);
+        cached += file_is_cached(src->region->file, start + chunks * i / samples * chunk, chunk);
     return cached > samples / 2;
 }
 

@@ -1,0 +1,55 @@
+# A short front for CMake. Each target first installs what it needs, through scripts/setup.
+BUILD ?= build
+CMAKE_FLAGS ?=
+CTEST_FLAGS ?=
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+
+# Taken as typed, so that any file name works.
+export DEMO_FILE := $(value FILE)
+unexport FILE
+
+configure = cmake -S . -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) \
+	--log-level=WARNING $(CMAKE_FLAGS)
+compile = cmake --build $(BUILD) -j $(JOBS)
+
+.PHONY: all demo test bench test-gpu gpu-kit install clean
+
+all:
+	@scripts/setup build
+	$(configure) -DBUILD_TESTING=OFF
+	$(compile)
+
+demo:
+	@scripts/setup build demo
+	@$(MAKE) --no-print-directory all
+	@scripts/demo $(BUILD) $(or $(DEVICE),auto)
+
+test:
+	@scripts/setup build demo test
+	@scripts/fetch-cuda-header $(BUILD)
+	$(configure) -DBUILD_TESTING=ON
+	$(compile)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	@grep -h '^skipped: ' $(BUILD)/Testing/Temporary/LastTest.log | sort | uniq -c
+
+bench:
+	@scripts/setup build demo bench
+	$(configure) -DANYDMA_BENCHMARKS=ON
+	$(compile) --target anydma_cli bench/all
+	@scripts/bench $(BUILD)
+
+gpu-kit:
+	@scripts/setup build
+	@scripts/gpu-kit build-gpu
+
+# Needs no network: it builds if it can, and otherwise runs what `make gpu-kit` left.
+test-gpu:
+	@if scripts/setup --check build; then scripts/gpu-kit build-gpu; fi
+	@scripts/test-gpu build-gpu/kit
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD) build-gpu
