@@ -1,12 +1,14 @@
 #include "place.h"
 
+#include "file.h"
 #include "output.h"
 #include "size.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#define LABEL_BYTES 64
 
 /* A word, a colon and a number, as in "foo:0". */
 static bool operand_has_device_form(const char *operand)
@@ -28,19 +30,20 @@ int device_find(anydma_t *dma, const char *name, anydma_device_info_t *device)
 int place_parse(anydma_t *dma, const char *operand, struct place *place)
 {
     struct stat status;
-    int error;
+    bool exists;
 
     *place = (struct place){PLACE_FILE, operand, ANYDMA_INIT(anydma_device_info_t)};
     if (!*operand)
         return fail("an empty operand names neither a file nor a device");
-    if (strpbrk(operand, "/."))
+    exists = !lstat(operand, &status);
+    /* Asked this way, the library loads no runtime, which a plain file must not cost. */
+    if (anydma_device_find(dma, operand, NULL) && (exists || !operand_has_device_form(operand)))
         return 0;
-    error = anydma_device_find(dma, operand, &place->device);
-    if (!error) {
+    if (!anydma_device_find(dma, operand, &place->device)) {
         place->kind = PLACE_DEVICE;
         return 0;
     }
-    if (!lstat(operand, &status) || (error == -EINVAL && !operand_has_device_form(operand)))
+    if (exists)
         return 0;
     return fail("%s (for a file of that name, write ./%s)", anydma_last_error(), operand);
 }
@@ -60,7 +63,11 @@ int device_allocate(anydma_t *dma, const char *name, uint64_t size, anydma_regio
 
 int file_region(anydma_t *dma, int fd, const char *path, anydma_region_t **region)
 {
-    if (anydma_region_from_fd(dma, fd, NULL, region))
+    anydma_region_opts_t opts = ANYDMA_INIT(anydma_region_opts_t);
+
+    /* A draft has no name yet. The library would cut a long path's end off, so it gets the name. */
+    opts.label = strlen(path) > LABEL_BYTES ? path_name(path) : path;
+    if (anydma_region_from_fd(dma, fd, &opts, region))
         return fail("cannot use %s: %s", path, anydma_last_error());
     return 0;
 }

@@ -50,9 +50,7 @@ int copy_fail(const char *from, const char *to, const char *message)
 
     if (strncmp(message, opening, strlen(opening)) != 0)
         return fail("%s%s to %s: %s", opening, from, to, message);
-    /* The library cannot know the name that a draft is going to have. */
-    return strstr(message, " to an unnamed file") ? fail("%s: %s", to, message)
-                                                  : fail("%s", message);
+    return fail("%s", message);
 }
 
 int plan_make(anydma_region_t *dst, anydma_region_t *src, uint64_t length,

@@ -121,6 +121,10 @@ class Places(CliTest):
         self.anydma("cp", "foo:0", "./host")
         self.anydma("cp", "./host", "notes:final")
         self.assert_holds("notes:final", data)
+        for name in ["host.bin", "emu:0.raw", "emulator", "auto-save", "cuda:1/a"]:
+            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+            self.anydma("cp", "./host", name)
+            self.assert_holds(name, data)
         self.assertEqual(self.report("explain", "./host", "HOST")["size"], 10)
         self.assertEqual(self.report("explain", "host", "Emu")["destination"], "emu:0")
 
