@@ -20,7 +20,7 @@ anydma_add_test(opencl_hardware SOURCES hardware_test.c standin.c sweep.c LIBRAR
 
 add_executable(exit_with_opencl exit.c)
 target_link_libraries(exit_with_opencl PRIVATE anydma)
-foreach(way late never)
+foreach(way late never busy)
   anydma_add_command_test(opencl_exit_${way} COMMAND $<TARGET_FILE:exit_with_opencl> opencl ${way}
                           ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endforeach()

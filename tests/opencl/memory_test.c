@@ -221,24 +221,37 @@ static void a_sub_device_counts_as_its_parent(void **state)
     clReleaseDevice(part);
 }
 
+/* Unmapped, as a discrete GPU's memory is: host memory takes other hops. */
+static anydma_region_t *unmapped_on(anydma_t *dma, cl_context context, const char *device)
+{
+    anydma_native_t native = {.buffer =
+                                  clCreateBuffer(context, CL_MEM_HOST_NO_ACCESS, MB, NULL, NULL)};
+    anydma_region_t *region;
+
+    assert_ok(try_wrap(dma, device, native, MB, &region));
+    clReleaseMemObject(native.buffer);
+    return region;
+}
+
 static void only_devices_of_one_context_copy_to_each_other(void **state)
 {
     struct caller *caller = *state;
-    anydma_native_t native = {.context = caller->context};
-    anydma_region_opts_t in_context = {.struct_size = sizeof in_context, .native = &native};
+    cl_context other = clCreateContext(NULL, 2, caller->devices, NULL, NULL, NULL);
+    anydma_region_t *first = unmapped_on(caller->dma, caller->context, "opencl:0");
+    anydma_region_t *second = unmapped_on(caller->dma, caller->context, "opencl:1");
+    anydma_region_t *apart = unmapped_on(caller->dma, other, "opencl:1");
     anydma_copy_opts_t p2p = {.struct_size = sizeof p2p, .route = "device-p2p"};
-    anydma_region_t *first, *second, *apart = region_on(caller->dma, "opencl:1", MB);
 
-    assert_ok(anydma_region_alloc(caller->dma, "opencl:0", MB, &in_context, &first));
-    assert_ok(anydma_region_alloc(caller->dma, "opencl:1", MB, &in_context, &second));
     assert_ptr_equal(native_of(second).device, caller->devices[1]);
     region_fill(caller->dma, first, 0, MB, 5);
     assert_route(copy_with(second, 7, first, 1, MB - 7, 0, "device-p2p"), "device-p2p");
     assert_buffer(caller->queue, native_of(second).buffer, 7, MB - 7, 5, 1);
     assert_status(anydma_copy(apart, 0, first, 0, MB, &p2p, NULL), -ENOTSUP);
+    assert_contains(anydma_last_error(), "different contexts");
     anydma_region_release(apart);
     anydma_region_release(second);
     anydma_region_release(first);
+    clReleaseContext(other);
 }
 
 #define WRITERS 4

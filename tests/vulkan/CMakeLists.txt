@@ -42,7 +42,7 @@ anydma_add_test(vulkan_hardware SOURCES hardware_test.c standin.c standin_device
 
 add_executable(exit_with_vulkan ../opencl/exit.c)
 target_link_libraries(exit_with_vulkan PRIVATE anydma)
-foreach(way late never)
+foreach(way late never busy)
   anydma_add_command_test(vulkan_exit_${way} COMMAND $<TARGET_FILE:exit_with_vulkan> vulkan ${way}
                           ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endforeach()

@@ -124,6 +124,7 @@ static void only_coherent_mappings_are_used(void **state)
     assert_ptr_equal(info_of(coherent).host_pointer, buffer.bytes + 77);
     region_fill(*state, coherent, 0, KB, 2);
     assert_region(*state, incoherent, 77, KB, 2, 0);
+    assert_status(anydma_copy(incoherent, 80, coherent, 0, 10, NULL, NULL), -EINVAL);
     anydma_region_release(incoherent);
     anydma_region_release(coherent);
     buffer_destroy(&caller.native, buffer);

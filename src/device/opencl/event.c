@@ -54,10 +54,6 @@ int opencl_watch_poll(struct domain *domain, void *watch, struct fault *fault)
 {
     const struct opencl_domain *opencl = domain->state;
     cl_int state;
-
-    if (library_exiting())
-        return -EINPROGRESS;
-
     cl_int status = event_state(opencl->cl, watch, &state);
 
     if (status != CL_SUCCESS)
@@ -69,8 +65,7 @@ int opencl_watch_poll(struct domain *domain, void *watch, struct fault *fault)
 
 void opencl_watch_close(struct domain *domain, void *watch)
 {
-    if (!library_exiting())
-        ((struct opencl_domain *)domain->state)->cl->ReleaseEvent(watch);
+    ((struct opencl_domain *)domain->state)->cl->ReleaseEvent(watch);
 }
 
 int opencl_gate_shut(struct domain *domain, anydma_event_t *event, void **gate, struct fault *fault)

@@ -204,7 +204,7 @@ int opencl_access_end(struct region *region, bool write, struct fault *fault)
 
     (void)write;
     pthread_mutex_lock(&memory->lock);
-    if (!--memory->brackets && !library_exiting())
+    if (!--memory->brackets)
         status = opencl_buffer_unmap(domain, region->buffer, region->cpu);
     pthread_mutex_unlock(&memory->lock);
     return status ? opencl_domain_fault(domain, fault, status, "clEnqueueUnmapMemObject") : 0;

@@ -68,7 +68,7 @@ int vulkan_watch_open(struct domain *domain, const anydma_event_t *event, void *
 
 int vulkan_watch_poll(struct domain *domain, void *watch, struct fault *fault)
 {
-    return library_exiting() ? -EINPROGRESS : point_poll(domain->state, watch, fault);
+    return point_poll(domain->state, watch, fault);
 }
 
 void vulkan_watch_close(struct domain *domain, void *watch)
@@ -159,7 +159,7 @@ void vulkan_gate_release(struct domain *domain, void *handle)
     gate->released = true;
     point.value = gates_end_ready(state->device, point.semaphore);
     /* It is an error to signal a value that the caller has moved the timeline past. */
-    if (point.value && !library_exiting() && point_poll(state, &point, &ignored)) {
+    if (point.value && point_poll(state, &point, &ignored)) {
         VkSemaphoreSignalInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, NULL,
                                       point.semaphore, point.value};
 
