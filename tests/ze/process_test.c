@@ -124,24 +124,25 @@ static void exiting_with_copies_in_flight(void)
     usleep(5000);
 }
 
-#define CASE(function)                                                                             \
+#define CASE(function, leaks)                                                                      \
     {                                                                                              \
-#function, function                                                                        \
+#function, function, leaks                                                                 \
     }
 
 static const struct process_case {
     const char *name;
     void (*run)(void);
+    bool leaks; /* it leaves the driver's objects for the kernel to clear away */
 } cases[] = {
-    CASE(no_loader),
-    CASE(a_broken_loader),
-    CASE(a_loader_that_is_too_old),
-    CASE(no_driver),
-    CASE(one_driver),
-    CASE(wrapping_host_memory_starts_no_driver),
-    CASE(closing_after_the_driver_has_shut_down),
-    CASE(never_closing),
-    CASE(exiting_with_copies_in_flight),
+    CASE(no_loader, false),
+    CASE(a_broken_loader, false),
+    CASE(a_loader_that_is_too_old, false),
+    CASE(no_driver, false),
+    CASE(one_driver, false),
+    CASE(wrapping_host_memory_starts_no_driver, false),
+    CASE(closing_after_the_driver_has_shut_down, true),
+    CASE(never_closing, true),
+    CASE(exiting_with_copies_in_flight, true),
 };
 
 static void case_exits_cleanly(void **state)
@@ -152,9 +153,7 @@ static void case_exits_cleanly(void **state)
 
     if (child == 0) {
         setenv("CMOCKA_TEST_ABORT", "1", 1);
-        /* Nothing can be given back to a driver that has shut down. */
-        if (process_case->run == closing_after_the_driver_has_shut_down ||
-            process_case->run == exiting_with_copies_in_flight)
+        if (process_case->leaks)
             setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
         execl("/proc/self/exe", "test_ze_process", process_case->name, NULL);
         _exit(127);
