@@ -98,6 +98,7 @@ int anydma_stats(anydma_t *dma, anydma_stats_t *stats);
 #define ANYDMA_TRAIT_MIGRATING (1ULL << 11)  /* migrates on demand, and is never pinned */
 #define ANYDMA_TRAIT_POOLED (1ULL << 12)     /* comes from a runtime's memory pool */
 #define ANYDMA_TRAIT_READ_ONLY (1ULL << 13)  /* cannot be a destination */
+#define ANYDMA_TRAIT_P2P_IO (1ULL << 14)     /* device memory whose mapping takes O_DIRECT */
 
 /* The name of one trait, such as "cpu-mapped", or NULL if `trait` is not exactly one. */
 const char *anydma_trait_name(uint64_t trait);
@@ -105,9 +106,9 @@ const char *anydma_trait_name(uint64_t trait);
 /* ---- Devices ------------------------------------------------------------------------------- */
 
 /*
- * A device is named "host", "ze:N", "cuda:N", "hip:N", "opencl:N", "vulkan:N", "xrt:N", "emu:N"
- * or "auto": the best real accelerator, else a CPU OpenCL device, else "host". Letter case does
- * not matter, and ":0" may be left out.
+ * A device is named "host", "ze:N", "cuda:N", "hip:N", "opencl:N", "vulkan:N", "xrt:N", "p2pmem:N",
+ * "emu:N" or "auto": the best real accelerator, else a CPU OpenCL device, else "host". Letter case
+ * does not matter, and ":0" may be left out.
  */
 typedef enum anydma_device_kind {
     ANYDMA_DEVICE_HOST,
@@ -117,6 +118,7 @@ typedef enum anydma_device_kind {
     ANYDMA_DEVICE_FPGA,
     ANYDMA_DEVICE_CPU, /* a real runtime that computes on the CPU: PoCL, lavapipe */
     ANYDMA_DEVICE_EMULATED,
+    ANYDMA_DEVICE_P2P_MEMORY, /* a BAR that the kernel publishes for p2p: an NVMe CMB, an FPGA */
 } anydma_device_kind_t;
 
 typedef struct anydma_device_info {
@@ -257,7 +259,7 @@ int anydma_region_from_fd(anydma_t *dma, int fd, const anydma_region_opts_t *opt
 
 typedef struct anydma_region_info {
     size_t struct_size;
-    char device[ANYDMA_NAME_SIZE];      /* a device name, "file" or "dmabuf" */
+    char device[ANYDMA_NAME_SIZE];      /* a device name, "file", "dmabuf" or "bar" */
     char pci_address[ANYDMA_NAME_SIZE]; /* or empty */
     void *pointer;                      /* as the device's kernels see it; NULL if it has none */
     void *host_pointer;                 /* NULL unless ANYDMA_TRAIT_CPU_MAPPED */
@@ -314,6 +316,8 @@ typedef struct anydma_result {
 #define ANYDMA_COPY_STAGED (1U << 1)      /* pass through a slot even if there is a direct route */
 #define ANYDMA_COPY_DURABLE (1U << 2)     /* end only when written files are on stable storage */
 #define ANYDMA_COPY_NOTIFY (1U << 3)      /* queue the op for anydma_completion_take() at its end */
+/* Let a disk fetch what it writes from device memory. Opt-in, as a faulty path destroys data. */
+#define ANYDMA_COPY_P2P_WRITE (1U << 4)
 
 #define ANYDMA_PRIORITY_LOW (-1)
 #define ANYDMA_PRIORITY_HIGH 1
@@ -462,9 +466,9 @@ typedef struct anydma_plan {
 
 /*
  * Says which route a background copy would take for the bulk of its bytes, and why not the others.
- * It touches neither region, and the range may be larger than they are. It runs the first-use
- * check of a p2p route, between scratch buffers. When no route meets the options it still returns
- * 0, and anydma_last_error() has the message that the copy would give.
+ * It changes neither region, and the range may be larger than they are. It runs the first-use
+ * check of a p2p route into a scratch buffer, except for a write to a disk. When no route meets the
+ * options it still returns 0, and anydma_last_error() has the message that the copy would give.
  */
 int anydma_explain(anydma_region_t *dst, uint64_t dst_offset, anydma_region_t *src,
                    uint64_t src_offset, uint64_t length, const anydma_copy_opts_t *opts,

@@ -18,6 +18,7 @@
 #ifndef BASE_BACKEND_H
 #define BASE_BACKEND_H
 
+#include "base/finding.h"
 #include "base/list.h"
 #include "base/region.h"
 
@@ -122,10 +123,14 @@ struct transfer {
 /* Members marked "optional" may be NULL. */
 struct backend {
     const char *name;
+    const struct hop *disk_hop; /* optional: the vendor's own route from a disk */
 
     /* Loads the library and lists its devices. The fault is what `anydma info` shows. */
     int (*runtime_open)(struct runtime *runtime, struct fault *fault);
     void (*runtime_close)(struct runtime *runtime);
+
+    /* Optional: reports what it knows beyond its devices, for `anydma info`. */
+    void (*survey)(struct runtime *runtime, const struct finding_sink *sink);
 
     /*
      * Optional, for runtimes with pointers: whether the process has already loaded and started the

@@ -34,6 +34,7 @@ struct step {
     uint64_t length;
     bool unless_cached; /* a file read that should answer STEP_CACHED where that is so */
     enum queue_role role;
+    void *state; /* from hop.open */
 
     /* Set by the hop. */
     enum step_outcome outcome;
@@ -50,6 +51,7 @@ struct step {
 enum runner {
     RUNNER_CPU,
     RUNNER_FILE_THREADS,
+    RUNNER_VENDOR_IO, /* threads of their own, for a vendor's blocking file calls */
     RUNNER_FILE_PORT,
     RUNNER_SRC_DEVICE,
     RUNNER_DST_DEVICE,
@@ -60,6 +62,16 @@ enum runner {
 #define HOP_BY_CPU (HOP_SRC_BY_CPU | HOP_DST_BY_CPU)
 #define HOP_PAGE_CACHE (1U << 2)
 #define HOP_WHOLE_BLOCKS (1U << 3) /* reading into a slot, it fills out both ends to a block */
+/* The disk reaches device memory. The engine checks it on first use, and calls open and close. */
+#define HOP_DISK_P2P (1U << 4)
+
+/* A file and a range of device memory, between which one op will copy. */
+struct pairing {
+    struct region *file;
+    struct step_end memory;
+    uint64_t length;
+    struct port *port; /* the file port */
+};
 
 struct hop {
     const char *name;
@@ -71,6 +83,13 @@ struct hop {
 
     /* Optional: proves the hop between these regions' devices once. -ENOTSUP with the reason. */
     int (*check)(const struct step_end *dst, const struct step_end *src, struct fault *fault);
+
+    /*
+     * Optional, with HOP_DISK_P2P: before an op's first step between a pair, and after its last.
+     * They may block. -ENOTSUP with the reason. Nothing of movable memory may be kept beyond close.
+     */
+    int (*open)(const struct pairing *pairing, void **state, struct fault *fault);
+    void (*close)(void *state);
 
     /* `start` may block. If it leaves the step pending, `finish` follows on the same thread. */
     void (*start)(struct step *step);

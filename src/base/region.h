@@ -45,6 +45,7 @@ struct region_ops {
 struct region {
     /* Set before the back end sees the region. */
     struct domain *domain; /* NULL for files and ordinary host memory */
+    struct device *device; /* NULL for files and dma-bufs */
     uint64_t size;
 
     /* Set by the back end, and constant from then on. Of the traits: flags and page_size. */
@@ -62,7 +63,9 @@ struct region {
     char name[ANYDMA_NAME_SIZE];
     const char *label; /* for messages: a file's own name, or else `name` */
     uintptr_t place;   /* equal for regions of one device or one filesystem; 0 for host memory */
+    uint64_t serial;   /* never used again */
     struct file *file;
+    struct attachment *attachments;     /* see attachment.h */
     struct registration *registrations; /* in other domains; guarded by the registration lock */
     struct ring_buffers *ring_buffers;  /* io_uring fixed buffers, if declared stable */
     atomic_uint_least64_t lost_flags;   /* traits that proved false in use, if it is stable */

@@ -9,7 +9,7 @@ const char *anydma_trait_name(uint64_t trait)
     static const char *const names[] = {
         "file",     "direct-io", "host-memory", "cpu-mapped", "uncached",
         "pinnable", "dmabuf",    "ipc-legacy",  "ipc-fd",     "ipc-fabric",
-        "stable",   "migrating", "pooled",      "read-only",
+        "stable",   "migrating", "pooled",      "read-only",  "p2p-io",
     };
 
     for (size_t bit = 0; bit < COUNT_OF(names); bit++) {

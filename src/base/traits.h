@@ -16,6 +16,8 @@
 #define TRAIT_UNALIGNED (1ULL << 38)    /* this piece does not meet direct I/O's alignment */
 #define TRAIT_CALLER_WAITS (1ULL << 39) /* this piece of a file moves on the caller's thread */
 #define TRAIT_DIRECT_FD (1ULL << 40)    /* a file of which we have only an O_DIRECT descriptor */
+#define TRAIT_RING_DMABUF (1ULL << 41)  /* a file on a kernel that has io_uring dma-buf I/O */
+#define TRAIT_P2P_WRITE (1ULL << 42)    /* a file that the caller lets a p2p route write */
 
 /* What ordinary host memory has. */
 #define TRAITS_OF_HOST (ANYDMA_TRAIT_HOST_MEMORY | ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_PINNABLE)
@@ -58,6 +60,10 @@ struct domain_traits {
     /* For a back end that knows better than the hops' estimates from the link speed. */
     struct cost upload, download, copy, p2p, cpu_write, cpu_read;
     double bracket_seconds;
+    /* The vendor's own route from a disk, if it has one. */
+    const struct hop *disk_hop;
+    const char *no_disk_hop; /* why it cannot be used here, or NULL */
+    uint32_t disk_align;     /* what it needs of offsets, lengths and addresses */
 };
 
 struct traits {

@@ -2,7 +2,6 @@
 #include "core/request.h"
 
 #include "device/calm.h"
-#include "device/device_hops.h"
 #include "device/domain.h"
 
 #include <stdlib.h>
@@ -70,8 +69,7 @@ static void gate_prepare(anydma_t *dma, struct op *op, struct domain *domain)
 
     domains_visit(domain->device->runtime, context_import_staging, dma);
     for (size_t at = 0; engine_hold_pair(op, &at, &dst, &src);) {
-        request_prove_hops(&dma->engine.planner, &dst, &src, NULL);
-        hops_prepare(dst.region, src.region);
+        hops_warm(dma, &dst, &src);
         region_release(dst.region);
         region_release(src.region);
     }

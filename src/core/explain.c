@@ -24,23 +24,6 @@ struct explanation {
     size_t count;
 };
 
-void request_prove_hops(const struct planner *planner, const struct use *dst, const struct use *src,
-                        struct op *op)
-{
-    const struct step_end to = {dst->region, 0, dst->traits.flags, 0};
-    const struct step_end from = {src->region, 0, src->traits.flags, 0};
-
-    for (size_t i = 0; i < planner->hop_count; i++) {
-        const struct hop *hop = planner->hops[i];
-        struct quote quote = {0};
-        struct fault fault;
-
-        if (hop->check && hop->quote(&dst->traits, &src->traits, &quote) && !quote.refusal &&
-            hop->check(&to, &from, &fault) && op)
-            cutter_ban(op, op->segments, (struct ban){.hop = hop, .reason = fault.text});
-    }
-}
-
 static void entry_fill(struct entry *entry, const struct route *route, bool usable,
                        const char *reason)
 {
@@ -140,7 +123,7 @@ static bool source_is_mostly_cached(const struct op *op, const struct piece *pie
 
 static int explanation_make(struct explanation *explanation, struct op *op, struct fault *fault)
 {
-    struct use *dst = &op->uses[op->segments->dst], *src = &op->uses[op->segments->src];
+    struct use *dst = &op->uses[op->segments->dst];
     struct piece pieces[SPLIT_MAX_PARTS];
     struct plan plan;
     size_t next;
@@ -154,7 +137,7 @@ static int explanation_make(struct explanation *explanation, struct op *op, stru
                                   fault))
             return segment_blame(op, op->segments, fault);
     }
-    request_prove_hops(&op->engine->planner, dst, src, op);
+    hops_prove(op);
     cutter_split(op, 0, pieces, &next);
     if (source_is_mostly_cached(op, pieces))
         pieces->src_flags |= TRAIT_CACHED;

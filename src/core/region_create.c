@@ -17,7 +17,8 @@
 
 #define REGION_FLAGS (ANYDMA_REGION_STABLE | ANYDMA_REGION_READ_ONLY)
 #define ASKABLE_TRAITS                                                                             \
-    ((ANYDMA_TRAIT_READ_ONLY - 1) & ~(ANYDMA_TRAIT_FILE | ANYDMA_TRAIT_DIRECT_IO))
+    ((2 * ANYDMA_TRAIT_P2P_IO - 1) &                                                               \
+     ~(ANYDMA_TRAIT_FILE | ANYDMA_TRAIT_DIRECT_IO | ANYDMA_TRAIT_READ_ONLY))
 #define MAX_REGION_SIZE ((uint64_t)1 << 56)
 
 /* A region in the making. */
@@ -38,6 +39,7 @@ static void region_dispose(struct deferred *disposal)
         calm_defer(obstacle, disposal);
         return;
     }
+    ring_sweep(dma->ring);
     free(region);
     context_release(dma);
 }
@@ -93,6 +95,7 @@ static int opts_check(const anydma_region_opts_t *opts, uint64_t size, struct fa
 static int draft_begin(struct draft *draft, anydma_t *dma, uint64_t size,
                        const anydma_region_opts_t *opts, anydma_region_t **out)
 {
+    static atomic_uint_least64_t last_serial;
     struct fault *fault = &draft->fault;
 
     *out = draft->region = NULL;
@@ -109,6 +112,7 @@ static int draft_begin(struct draft *draft, anydma_t *dma, uint64_t size,
     draft->region->disposal.run = region_dispose;
     draft->region->region.size = size;
     draft->region->region.label = draft->region->region.name;
+    draft->region->region.serial = ++last_serial;
     draft->region->region.references = 1;
     draft->region->region.destroy = region_destroy;
     return 0;
@@ -190,7 +194,8 @@ static void draft_declare_stable(struct draft *draft)
         return;
     region->traits.flags |= ANYDMA_TRAIT_STABLE;
     /* Runtimes pin whole pages, and a shared page would take a neighbour's memory with it. */
-    if (!region->domain && is_aligned((uintptr_t)region->cpu | region->size, pages_base_size())) {
+    if (!region->domain && (region->traits.flags & ANYDMA_TRAIT_PINNABLE) &&
+        is_aligned((uintptr_t)region->cpu | region->size, pages_base_size())) {
         region->traits.flags |= TRAIT_REGISTRABLE;
         draft->region->borrowed_stable = true;
     }
@@ -260,8 +265,8 @@ static int draft_from_file(struct draft *draft, int fd)
     int code = file_wrap(region, fd, dma->engine.planner.slot_size, &draft->fault);
 
     snprintf(region->name, sizeof region->name, "file");
-    if (!code && (region->traits.flags & ANYDMA_TRAIT_DIRECT_IO) && !ring_refusal(dma->ring))
-        region->traits.flags |= TRAIT_RING;
+    if (!code && (region->traits.flags & ANYDMA_TRAIT_DIRECT_IO))
+        region->traits.flags |= ring_file_flags(dma->ring);
     return code;
 }
 

@@ -1,7 +1,9 @@
 /* What a region is like now, and telling it that it has changed. */
 #include "core/context.h"
 
+#include "base/attachment.h"
 #include "device/calm.h"
+#include "device/catalog.h"
 #include "device/registration.h"
 #include "storage/file.h"
 #include "storage/ring.h"
@@ -31,7 +33,8 @@ int anydma_region_info(anydma_region_t *region, anydma_region_info_t *info)
     REQUIRE(info);
 
     const struct region *base = &region->region;
-    const struct position *position = base->domain ? &base->domain->traits.position : NULL;
+    const struct position position =
+        base->device ? catalog_device_traits(base->device).position : (struct position){0};
     anydma_region_info_t now = {.size = base->size, .alignment = 1, .numa_node = -1};
     struct traits traits;
     struct fault fault;
@@ -42,10 +45,8 @@ int anydma_region_info(anydma_region_t *region, anydma_region_info_t *info)
     if (region_current_traits(base, 0, base->size, &traits, &fault))
         traits = base->traits;
     snprintf(now.device, sizeof now.device, "%s", base->name);
-    if (position) {
-        pci_address_format(&position->pci, now.pci_address);
-        now.numa_node = position->numa_known ? position->numa_node : -1;
-    }
+    pci_address_format(&position.pci, now.pci_address);
+    now.numa_node = position.numa_known ? position.numa_node : -1;
     now.host_pointer = traits.flags & ANYDMA_TRAIT_CPU_MAPPED ? base->cpu : NULL;
     now.pointer = base->domain ? (void *)(uintptr_t)base->address : now.host_pointer;
     now.traits = traits.flags & TRAIT_PUBLIC_MASK;
@@ -79,6 +80,19 @@ int anydma_region_native(anydma_region_t *region, anydma_native_t *native)
     return sized_return(native, &handles, sizeof handles);
 }
 
+static int region_drop_attachments(anydma_region_t *region, struct fault *fault)
+{
+    const struct domain *domain = region->region.domain;
+
+    if (domain && calm_wait(domain_backend(domain), fault))
+        return error_publish(fault);
+    attachments_drop(&region->region);
+    if (domain)
+        calm_leave(domain_backend(domain));
+    ring_sweep(region->dma->ring);
+    return 0;
+}
+
 int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t length)
 {
     const struct backend *obstacle;
@@ -103,5 +117,5 @@ int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t len
             return error_publish(&fault);
         calm_leave(obstacle);
     }
-    return 0;
+    return region_drop_attachments(region, &fault);
 }

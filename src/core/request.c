@@ -8,7 +8,8 @@
 #include <string.h>
 
 #define COPY_FLAGS                                                                                 \
-    (ANYDMA_COPY_DIRECT_ONLY | ANYDMA_COPY_STAGED | ANYDMA_COPY_DURABLE | ANYDMA_COPY_NOTIFY)
+    (ANYDMA_COPY_DIRECT_ONLY | ANYDMA_COPY_STAGED | ANYDMA_COPY_DURABLE | ANYDMA_COPY_NOTIFY |     \
+     ANYDMA_COPY_P2P_WRITE)
 #define CAUTIONARY_TRAITS (ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_MIGRATING | TRAIT_BRACKETED)
 
 /* Finds a region's use in constant time. The table exists once the op's own two are outgrown. */

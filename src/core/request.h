@@ -19,9 +19,11 @@ int request_check(struct op *op, size_t *refused, struct fault *fault);
 /* -EINVAL if a destination overlaps a source or another destination. */
 int request_check_overlap(const struct op *op, size_t *refused, struct fault *fault);
 
-/* Runs the first-use checks of the hops that could join two regions. Those that fail are
- * banned for the first segment of `op`, which may be NULL. */
-void request_prove_hops(const struct planner *planner, const struct use *dst, const struct use *src,
-                        struct op *op);
+/* Runs the first-use checks of the hops that could serve a lone segment, and bans those that fail.
+ */
+void hops_prove(struct op *op);
+
+/* Does now what the hops between two regions could not do once a gate is shut. */
+void hops_warm(anydma_t *dma, const struct use *dst, const struct use *src);
 
 #endif

@@ -1,7 +1,7 @@
 #include "device/backends.h"
 
 extern const struct backend host_backend, emu_backend, cuda_backend, hip_backend, ze_backend,
-    xrt_backend, opencl_backend, vulkan_backend;
+    xrt_backend, opencl_backend, vulkan_backend, p2pmem_backend;
 
 #ifdef HAVE_BACKEND_CUDA
 #define CUDA_BACKEND (&cuda_backend)
@@ -33,6 +33,11 @@ extern const struct backend host_backend, emu_backend, cuda_backend, hip_backend
 #else
 #define VULKAN_BACKEND NULL
 #endif
+#ifdef HAVE_BACKEND_P2PMEM
+#define P2PMEM_BACKEND (&p2pmem_backend)
+#else
+#define P2PMEM_BACKEND NULL
+#endif
 
 const struct backend_entry backends[BACKEND_COUNT] = {
     {"host", &host_backend, NULL, false},
@@ -42,6 +47,7 @@ const struct backend_entry backends[BACKEND_COUNT] = {
     {"xrt", XRT_BACKEND, "XRT", false},
     {"opencl", OPENCL_BACKEND, "an OpenCL loader and driver", true},
     {"vulkan", VULKAN_BACKEND, "the Vulkan loader and a driver", false},
+    {"p2pmem", P2PMEM_BACKEND, "Linux 6.2 or later with CONFIG_PCI_P2PDMA", false},
     {"emu", &emu_backend, NULL, false},
 };
 

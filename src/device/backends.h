@@ -4,7 +4,7 @@
 
 #include "base/backend.h"
 
-#define BACKEND_COUNT 8
+#define BACKEND_COUNT 9
 #define BACKEND_HOST 0
 
 struct backend_entry {

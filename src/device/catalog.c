@@ -283,7 +283,7 @@ void catalog_survey(struct catalog *catalog, const struct finding_sink *sink)
 {
     for (size_t i = 0; i < BACKEND_COUNT; i++) {
         struct fault fault;
-        const struct runtime *runtime = catalog_runtime(catalog, i, &fault);
+        struct runtime *runtime = catalog_runtime(catalog, i, &fault);
         char remedy[128];
 
         snprintf(remedy, sizeof remedy, "for its devices, if there are any, install %s",
@@ -295,5 +295,11 @@ void catalog_survey(struct catalog *catalog, const struct finding_sink *sink)
             finding_report(sink, "runtime", backends[i].name, NULL, "%u device%s%s%s",
                            runtime->device_count, runtime->device_count == 1 ? "" : "s",
                            *runtime->version ? ", " : "", runtime->version);
+    }
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        struct runtime *runtime = catalog_open_runtime(catalog, i);
+
+        if (runtime && runtime->backend->survey)
+            runtime->backend->survey(runtime, sink);
     }
 }

@@ -142,7 +142,8 @@ static int dmabuf_pull_check(const struct step_end *dst, const struct step_end *
 
 #define DEVICE_HOP(name, flags, runner, quote, check)                                              \
     {                                                                                              \
-        name, flags, runner, quote, check, device_step_start, device_step_finish                   \
+        name, flags, runner, quote, check, .start = device_step_start,                             \
+                                           .finish = device_step_finish                            \
     }
 
 const struct hop device_upload_hop =

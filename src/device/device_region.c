@@ -1,5 +1,6 @@
 #include "device/device_region.h"
 
+#include "base/attachment.h"
 #include "base/library.h"
 #include "base/pages.h"
 #include "device/calm.h"
@@ -14,14 +15,10 @@ static int region_enter_domain(struct region *region, struct device *device,
                                const anydma_native_t *native, struct fault *fault)
 {
     snprintf(region->name, sizeof region->name, "%s", device->name);
-    if (!device->runtime->backend->domain_open)
-        return 0;
-
-    int code = domain_acquire(device, native, &region->domain, fault);
-
-    if (!code)
-        region->place = (uintptr_t)device;
-    return code;
+    region->device = device;
+    return device->runtime->backend->domain_open
+               ? domain_acquire(device, native, &region->domain, fault)
+               : 0;
 }
 
 /* Completes what the back end made, or undoes region_enter_domain() if it made nothing. */
@@ -31,6 +28,7 @@ static int region_settle(struct region *region, int code)
         domain_release(region->domain);
     if (code)
         return code;
+    region->place = region->device->kind == ANYDMA_DEVICE_HOST ? 0 : (uintptr_t)region->device;
     region->traits.domain = region->domain ? &region->domain->traits : NULL;
     if (!region->traits.page_size)
         region->traits.page_size = pages_base_size();
@@ -182,6 +180,7 @@ const struct backend *device_region_dismantle(struct region *region)
         return obstacle;
     if (domain && !calm_try(domain_backend(domain)))
         return domain_backend(domain);
+    attachments_drop(region);
     device_region_release(region);
     if (domain) {
         calm_leave(domain_backend(domain));

@@ -48,7 +48,8 @@ static int scratch_open(struct scratch *scratch, const struct region *like, uint
 {
     struct domain *domain = like->domain;
     const struct backend *backend = domain_backend(domain);
-    const struct region blank = {domain, SCRATCH_SIZE, .traits.domain = &domain->traits};
+    const struct region blank = {domain, domain->device, SCRATCH_SIZE,
+                                 .traits.domain = &domain->traits};
     struct alloc_request request = {.traits = kind};
     int code = pages_map(&scratch->host, SCRATCH_SIZE, 0, fault);
 

@@ -26,20 +26,41 @@ static int refuse_while_gated(struct fault *fault)
                      "memory cannot be registered while the caller's queue waits for an op");
 }
 
+static int region_export_in_calm(struct region *region, uint64_t offset, uint64_t length, int *fd,
+                                 uint64_t *shift, struct fault *fault)
+{
+    int code = region->ops->export_dmabuf(region, offset, length, fd, shift, fault);
+
+    if (!code)
+        *shift -= offset;
+    return code;
+}
+
+int region_export(struct region *region, uint64_t offset, uint64_t length, int *fd, uint64_t *shift,
+                  struct fault *fault)
+{
+    if (region->domain && !calm_try(domain_backend(region->domain)))
+        return refuse_while_gated(fault);
+
+    int code = region_export_in_calm(region, offset, length, fd, shift, fault);
+
+    if (region->domain)
+        calm_leave(domain_backend(region->domain));
+    return code;
+}
+
 int registration_import_dmabuf(struct region *view, uint64_t *shift, struct region *region,
                                uint64_t offset, uint64_t length, struct fault *fault)
 {
-    uint64_t fd_offset;
-    int fd, code = region->ops->export_dmabuf(region, offset, length, &fd, &fd_offset, fault);
+    int fd, code = region_export_in_calm(region, offset, length, &fd, shift, fault);
 
     if (code)
         return code;
 
     off_t size = lseek(fd, 0, SEEK_END);
 
-    view->size = size > 0 ? (uint64_t)size : fd_offset + length;
+    view->size = size > 0 ? (uint64_t)size : *shift + offset + length;
     view->traits.domain = &view->domain->traits;
-    *shift = fd_offset - offset;
     code = domain_backend(view->domain)->import_dmabuf(view, fd, fault);
     close(fd);
     return code;

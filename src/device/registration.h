@@ -43,6 +43,10 @@ int registration_of_dmabuf(struct region *region, uint64_t offset, uint64_t leng
 /* The step that used it is over. */
 void registration_return(struct registration *registration);
 
+/* A dma-buf of a range, for the caller to close. The region's byte N is at N + `*shift` in it. */
+int region_export(struct region *region, uint64_t offset, uint64_t length, int *fd, uint64_t *shift,
+                  struct fault *fault);
+
 /* Imports the dma-buf of a range as `view`. Both runtimes are in a calm. */
 int registration_import_dmabuf(struct region *view, uint64_t *shift, struct region *region,
                                uint64_t offset, uint64_t length, struct fault *fault);

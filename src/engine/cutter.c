@@ -18,7 +18,10 @@
 
 static struct split_end split_end_of(const struct use *use, uint64_t offset)
 {
-    return (struct split_end){&use->traits, (uintptr_t)use->region->cpu + offset};
+    const struct region *region = use->region;
+    uint64_t base = region->cpu ? (uintptr_t)region->cpu : region->address;
+
+    return (struct split_end){&use->traits, (base ? base : region->offset) + offset};
 }
 
 /* Moves a piece's start on by `bytes`, into the segment that holds it. */
@@ -95,7 +98,8 @@ struct plan_request cutter_request(const struct op *op, const struct piece *piec
         .bans = op_bans(op, segment),
     };
 
-    request.dst.flags |= piece->dst_flags | caller;
+    request.dst.flags |=
+        piece->dst_flags | caller | (op->flags & ANYDMA_COPY_P2P_WRITE ? TRAIT_P2P_WRITE : 0);
     request.src.flags |= piece->src_flags | caller;
     return request;
 }
@@ -238,7 +242,7 @@ static uint64_t chunk_limit(const struct op *op, const struct chunk *chunk)
         return CALLER_CHUNK;
     if (hop->runner == RUNNER_CPU)
         return CPU_CHUNK;
-    return hop_runs_on_device(hop) ? DEVICE_CHUNK : FILE_CHUNK;
+    return hop_runs_on_device(hop) || hop->runner == RUNNER_VENDOR_IO ? DEVICE_CHUNK : FILE_CHUNK;
 }
 
 static void chunk_measure(const struct op *op, struct chunk *chunk)
@@ -300,6 +304,12 @@ struct chunk *cutter_next(struct op *op)
     if (!route_ready(op, piece, &memo->plan.route))
         return NULL;
 
+    const struct hop *hop = memo->plan.route.hops[0];
+    const struct junction *junction = NULL;
+
+    if ((hop->flags & HOP_DISK_P2P) && !(junction = junction_ready(op, piece, hop)))
+        return NULL;
+
     struct chunk *chunk = engine_take_chunk(op);
 
     if (!chunk)
@@ -307,6 +317,7 @@ struct chunk *cutter_next(struct op *op)
     chunk->piece = *piece;
     chunk->route = memo->plan.route;
     chunk->tally = memo->tally;
+    chunk->hop_state = junction ? junction->state : NULL;
     chunk->on_caller = route_runs_on_caller(op, &chunk->route);
     chunk_measure(op, chunk);
     piece->length -= chunk->piece.length;
@@ -340,6 +351,19 @@ bool cutter_ban(struct op *op, const struct segment *segment, struct ban ban)
     refusal->ban.reason = refusal->text;
     op->refusals = refusal;
     return true;
+}
+
+void cutter_refuse(struct op *op, const struct segment *segment, const struct hop *hop,
+                   const char *reason)
+{
+    struct fault fault;
+
+    cutter_forget_plans(op);
+    engine_attend(op);
+    if (cutter_ban(op, segment, (struct ban){.hop = hop, .reason = reason}))
+        return;
+    (void)fault_no_memory(&fault);
+    op_fail(op, &fault);
 }
 
 void cutter_retry(struct op *op, const struct chunk *chunk)

@@ -3,11 +3,13 @@
 
 #include "base/arith.h"
 #include "base/thread.h"
+#include "device/backends.h"
 #include "device/device_hops.h"
 #include "engine/scheduler.h"
 #include "storage/file_hops.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* More copying threads than this share the same memory bandwidth. */
@@ -18,16 +20,31 @@
 
 /* Where no direct route works, the user is told the refusal of the earliest hop that applies. */
 static const struct hop *const hop_table[] = {
-    &uring_direct_hop,    &sync_direct_hop, &page_cache_hop,  &device_copy_hop, &device_upload_hop,
-    &device_download_hop, &device_p2p_hop,  &dmabuf_push_hop, &dmabuf_pull_hop, &cpu_copy_hop,
+    &p2p_direct_hop, &uring_dmabuf_hop, &uring_direct_hop,  &sync_direct_hop,
+    &page_cache_hop, &device_copy_hop,  &device_upload_hop, &device_download_hop,
+    &device_p2p_hop, &dmabuf_push_hop,  &dmabuf_pull_hop,   &cpu_copy_hop,
 };
+
+_Static_assert(COUNT_OF(hop_table) + BACKEND_COUNT <= PLANNER_MAX_HOPS, "room for every hop");
+
+static size_t hops_gather(const struct hop **hops)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        if (backends[i].backend && backends[i].backend->disk_hop)
+            hops[count++] = backends[i].backend->disk_hop;
+    }
+    memcpy(hops + count, hop_table, sizeof hop_table);
+    return count + COUNT_OF(hop_table);
+}
 
 void engine_init(struct engine *engine, struct port *file_port, uint64_t staging_bytes,
                  unsigned queue_depth)
 {
     *engine = (struct engine){
         .staging_bytes = staging_bytes, .queue_depth = queue_depth, .completion_fd = -1};
-    planner_init(&engine->planner, hop_table, COUNT_OF(hop_table));
+    planner_init(&engine->planner, engine->hops, hops_gather(engine->hops));
     while (engine->planner.slot_size > staging_bytes / SLOTS_IN_BUDGET)
         engine->planner.slot_size /= 2;
     pthread_mutex_init(&engine->lock, NULL);
@@ -35,6 +52,7 @@ void engine_init(struct engine *engine, struct port *file_port, uint64_t staging
     lane_init(&engine->lanes[RUNNER_CPU], engine, "anydma-copy",
               (unsigned)min_u64(thread_cpu_count(), MAX_CPU_THREADS));
     lane_init(&engine->lanes[RUNNER_FILE_THREADS], engine, "anydma-file", FILE_THREADS);
+    lane_init(&engine->lanes[RUNNER_VENDOR_IO], engine, "anydma-vendor", FILE_THREADS);
     lane_init(&engine->lanes[RUNNER_FILE_PORT], engine, "anydma-ring", 1);
     lane_init(&engine->lanes[LANE_TIMER], engine, "anydma-timer", 1);
     lane_init(&engine->lanes[LANE_DISPOSAL], engine, "anydma-free", 1);
@@ -43,6 +61,7 @@ void engine_init(struct engine *engine, struct port *file_port, uint64_t staging
     list_init(&engine->ops);
     list_init(&engine->attention);
     list_init(&engine->flows);
+    list_init(&engine->disk_verdicts);
     list_init(&engine->spare_chunks);
     list_init(&engine->completions);
 }
@@ -85,6 +104,8 @@ void engine_stop(struct engine *engine)
 
 void engine_destroy(struct engine *engine)
 {
+    list_for_each (at, &engine->disk_verdicts)
+        free(CONTAINER_OF(at, struct disk_verdict, link));
     list_for_each (at, &engine->spare_chunks)
         free(CONTAINER_OF(at, struct chunk, job.link));
     for (size_t i = 0; i < engine->planner.station_count; i++)

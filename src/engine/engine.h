@@ -14,9 +14,18 @@
 #define LANE_DISPOSAL (LANE_TIMER + 1)
 #define LANE_COUNT (LANE_DISPOSAL + 1)
 
+/* What the first-use check found of one hop, one way, between a disk and a device. */
+struct disk_verdict {
+    struct list link;
+    const struct hop *hop;
+    uint64_t dst, src;
+    char refusal[ANYDMA_MESSAGE_SIZE]; /* empty if it passed */
+};
+
 struct engine {
     /* Constant once the first op is posted. */
     struct planner planner;
+    const struct hop *hops[PLANNER_MAX_HOPS];
     uint64_t staging_bytes;
     unsigned queue_depth;
 
@@ -29,6 +38,8 @@ struct engine {
     struct list attention; /* ops that may be able to advance */
     struct list flows;
     uint64_t arrivals;
+    struct list disk_verdicts;
+    unsigned disk_verdict_count;
     struct list spare_chunks;
     struct list completions;
     int completion_fd; /* readable while there are completions; -1 until it is asked for */
@@ -75,6 +86,9 @@ bool engine_hold_pair(struct op *op, size_t *at, struct use *dst, struct use *sr
 void gate_end(struct native_link *gate);
 void watch_end(struct native_link *watch);
 
+/* Runs the first-use check of an open junction, with no lock held. -ENOTSUP with the reason. */
+int disk_check(struct engine *engine, struct junction *junction, struct fault *fault);
+
 /* ---- Within the engine, with the lock held. ---- */
 
 /* Has engine_advance() look at an op. */
@@ -90,6 +104,9 @@ struct lane *engine_device_lane(struct engine *engine, const struct device *devi
 /* NULL: out of memory, and the op has failed. */
 struct chunk *engine_take_chunk(struct op *op);
 void engine_give_chunk(struct engine *engine, struct chunk *chunk);
+
+const struct disk_verdict *disk_verdict_find(struct engine *engine, const struct hop *hop,
+                                             const struct region *dst, const struct region *src);
 
 void op_inherit_failure(struct op *op, const struct op *dependency);
 void watch_start(struct op *op);

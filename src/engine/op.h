@@ -25,6 +25,7 @@ struct use {
     uint64_t size; /* at submission */
     bool patchy;   /* its hull does not have one set of traits */
     bool reserved, bracket_open;
+    struct junction *junctions; /* with files, if it is memory */
     struct chore chore;
 };
 
@@ -45,6 +46,18 @@ struct piece {
     bool edge;
 };
 
+/* A disk's p2p hop, opened for one pair of an op's regions. */
+struct junction {
+    struct chore chore;
+    struct junction *next;
+    const struct hop *hop;
+    const struct segment *segment;
+    struct use dst, src; /* copies, for the chore to read with no lock held */
+    uint64_t dst_offset, src_offset, length, block; /* of a piece that has not begun to move */
+    bool proven, opened;
+    void *state;
+};
+
 struct chunk {
     struct job job;
     struct piece piece;
@@ -55,6 +68,7 @@ struct chunk {
     uint64_t slots[ROUTE_MAX_SLOTS]; /* offsets in the stations' pools */
     uint64_t skew, slot_size;        /* the data starts `skew` into the first slot */
     bool on_caller;
+    void *hop_state;
     struct step step;
 };
 
@@ -126,6 +140,7 @@ struct op {
     void *user_data;
     uint64_t total_bytes;
     bool blocking;
+    struct junction *borrowed; /* in a first-use check: the hop on trial, already open */
 
     enum op_state state;
     bool signals;        /* a queue of the caller's has waited for it */
@@ -190,6 +205,18 @@ bool use_ready(struct op *op, struct use *use, bool by_cpu, bool written);
 void use_close(struct op *op, struct use *use);
 void use_dispose(struct op *op, struct use *use);
 
+/* junction.c: a disk's p2p hops. */
+
+/* NULL if a chore must run first, or if the hop has been banned and the piece needs a new plan. */
+struct junction *junction_ready(struct op *op, const struct piece *piece, const struct hop *hop);
+void junctions_close(struct op *op, struct use *use);
+/* These three need no lock. */
+struct pairing junction_pairing(struct engine *engine, const struct use *dst,
+                                const struct use *src);
+int junction_open_hop(const struct hop *hop, const struct pairing *pairing, void **state,
+                      struct fault *fault);
+void junction_close_hop(const struct hop *hop, void *state);
+
 /* cutter.c: turns segments into planned chunks. The first three need no lock before submission. */
 
 /* Splits the run of joined segments at `first`, bulk first, and says where the next run starts. */
@@ -207,6 +234,9 @@ struct chunk *cutter_next(struct op *op);
 void cutter_retry(struct op *op, const struct chunk *chunk);
 /* Rules a hop out between a segment's regions, and copies the reason. False: out of memory. */
 bool cutter_ban(struct op *op, const struct segment *segment, struct ban ban);
+/* The same for a direct hop, and has the op plan again. */
+void cutter_refuse(struct op *op, const struct segment *segment, const struct hop *hop,
+                   const char *reason);
 /* Whether a read from this source goes through the page cache where that has the data. */
 bool op_may_use_cache(const struct op *op, const struct use *src);
 void cutter_forget_plans(struct op *op);

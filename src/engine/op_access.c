@@ -240,8 +240,8 @@ bool engine_hold_pair(struct op *op, size_t *at, struct use *dst, struct use *sr
     if (found) {
         const struct segment *segment = &op->segments[*at];
 
-        *dst = (struct use){op->uses[segment->dst].region, .traits = op->uses[segment->dst].traits};
-        *src = (struct use){op->uses[segment->src].region, .traits = op->uses[segment->src].traits};
+        *dst = op->uses[segment->dst];
+        *src = op->uses[segment->src];
         region_hold(dst->region);
         region_hold(src->region);
         while (*at < op->segment_count && op->segments[*at].dst == segment->dst &&

@@ -31,9 +31,10 @@ static void chunk_prepare_step(struct chunk *chunk)
     step->dst = last ? use_end(dst, segment->dst_offset + chunk->piece.skip)
                      : chunk_slot(chunk, chunk->stage);
     step->length = chunk->piece.length;
-    step->unless_cached =
-        first && (step->hop->flags & HOP_WHOLE_BLOCKS) && op_may_use_cache(op, src);
+    step->unless_cached = first && (step->hop->flags & (HOP_WHOLE_BLOCKS | HOP_DISK_P2P)) &&
+                          op_may_use_cache(op, src);
     step->role = step->hop->runner == RUNNER_DST_DEVICE ? QUEUE_INBOUND : QUEUE_OUTBOUND;
+    step->state = chunk->hop_state;
     step->outcome = STEP_PENDING;
     step->moved = 0;
     step->attempts = 0;

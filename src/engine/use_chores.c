@@ -111,6 +111,7 @@ void use_close(struct op *op, struct use *use)
     const struct region_ops *ops = use->region->ops;
     bool moved = op->direct_bytes || op->staged_bytes || op->cached_bytes;
 
+    junctions_close(op, use);
     if (use->bracket_open && ops && ops->access_end)
         use_post(op, use, use_end_access, use_closed);
     else if ((op->flags & ANYDMA_COPY_DURABLE) && use->written.bytes && moved && ops && ops->flush)

@@ -7,6 +7,27 @@ static bool takes_direct_io(const struct traits *traits)
     return traits->flags & ANYDMA_TRAIT_DIRECT_IO;
 }
 
+static uint64_t vendor_alignment(const struct traits *memory)
+{
+    const struct domain_traits *domain = memory->domain;
+    bool used = domain && domain->disk_hop && !domain->no_disk_hop &&
+                !(memory->flags & ANYDMA_TRAIT_HOST_MEMORY);
+
+    return used ? max_u64(domain->disk_align, 1) : 0;
+}
+
+static bool disk_may_reach(const struct traits *file, const struct traits *memory)
+{
+    return (memory->flags & (ANYDMA_TRAIT_PINNABLE | ANYDMA_TRAIT_P2P_IO)) ||
+           vendor_alignment(memory) ||
+           ((memory->flags & ANYDMA_TRAIT_DMABUF) && (file->flags & TRAIT_RING_DMABUF));
+}
+
+uint64_t split_block(const struct traits *file, const struct traits *other, bool writing)
+{
+    return max_u64(writing ? file->write_align : file->read_align, vendor_alignment(other));
+}
+
 static uint64_t end_flags(struct split_end end, bool written, const struct traits *other,
                           uint64_t skip, uint64_t length)
 {
@@ -14,10 +35,9 @@ static uint64_t end_flags(struct split_end end, bool written, const struct trait
     bool aligned = true;
 
     if (takes_direct_io(end.traits))
-        aligned = is_aligned(position | length,
-                             written ? end.traits->write_align : end.traits->read_align);
+        aligned = is_aligned(position | length, split_block(end.traits, other, written));
     else if (takes_direct_io(other) && !(end.traits->flags & ANYDMA_TRAIT_FILE))
-        aligned = is_aligned(position, other->memory_align);
+        aligned = is_aligned(position, max_u64(other->memory_align, vendor_alignment(end.traits)));
     return aligned ? 0 : TRAIT_UNALIGNED;
 }
 
@@ -38,7 +58,8 @@ unsigned split_run(struct split_end dst, struct split_end src, uint64_t length, 
     if (!writing && !takes_direct_io(src.traits))
         return count;
 
-    uint64_t block = writing ? dst.traits->write_align : src.traits->read_align;
+    uint64_t block = writing ? split_block(dst.traits, src.traits, true)
+                             : split_block(src.traits, dst.traits, false);
     uint64_t head = min_u64(length, -(writing ? dst.position : src.position) & (block - 1));
     uint64_t body = align_down(length - head, block), tail = length - head - body;
     struct part bulk = part_of(dst, src, head, body, false);
@@ -47,7 +68,7 @@ unsigned split_run(struct split_end dst, struct split_end src, uint64_t length, 
         return count;
     /* A read into a slot can simply cover whole blocks, so cut it only to keep it out of one. */
     if (!writing && (bulk.dst_flags || (demands & ANYDMA_COPY_STAGED) ||
-                     !(dst.traits->flags & ANYDMA_TRAIT_PINNABLE)))
+                     !disk_may_reach(src.traits, dst.traits)))
         return count;
     parts[0] = bulk;
     if (head)

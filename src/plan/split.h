@@ -6,7 +6,7 @@
 
 struct split_end {
     const struct traits *traits;
-    uint64_t position; /* the offset in a file, or the host address of memory */
+    uint64_t position; /* the offset in a file, or the address of memory */
 };
 
 struct part {
@@ -16,6 +16,9 @@ struct part {
 };
 
 #define SPLIT_MAX_PARTS 3
+
+/* The multiple at which a file's offsets and lengths go direct, to or from `other`. */
+uint64_t split_block(const struct traits *file, const struct traits *other, bool writing);
 
 /* Returns how many parts there are. The first is the bulk. `demands` are ANYDMA_COPY_*. */
 unsigned split_run(struct split_end dst, struct split_end src, uint64_t length, uint32_t demands,

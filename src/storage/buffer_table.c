@@ -44,6 +44,25 @@ static bool buffer_table_set(struct buffer_table *table, int index, void *base, 
     return io_uring_register_buffers_update_tag(table->uring, (unsigned)index, &range, NULL, 1) > 0;
 }
 
+int buffer_table_take(struct buffer_table *table)
+{
+    if (!table->tried && !io_uring_register_buffers_sparse(table->uring, BUFFER_TABLE_SIZE)) {
+        for (; table->free_count < BUFFER_TABLE_SIZE; table->free_count++)
+            table->free_indexes[table->free_count] = BUFFER_TABLE_SIZE - 1 - table->free_count;
+    }
+    table->tried = true;
+    return table->free_count ? table->free_indexes[--table->free_count] : -1;
+}
+
+void buffer_table_give(struct buffer_table *table, int index)
+{
+    /* A queued request names its buffer by index, so the kernel must have it before a reuse. */
+    if (io_uring_sq_ready(table->uring))
+        io_uring_submit_and_get_events(table->uring);
+    if (!io_uring_sq_ready(table->uring) && buffer_table_set(table, index, NULL, 0))
+        table->free_indexes[table->free_count++] = (uint16_t)index;
+}
+
 static void window_unregister(struct buffer_table *table, struct ring_buffers *buffers,
                               uint64_t number)
 {
@@ -51,11 +70,7 @@ static void window_unregister(struct buffer_table *table, struct ring_buffers *b
 
     if (window->index < 0)
         return;
-    /* A queued request names its buffer by index, so the kernel must have it before a reuse. */
-    if (io_uring_sq_ready(table->uring))
-        io_uring_submit(table->uring);
-    if (!io_uring_sq_ready(table->uring) && buffer_table_set(table, window->index, NULL, 0))
-        table->free_indexes[table->free_count++] = (uint16_t)window->index;
+    buffer_table_give(table, window->index);
     table->registered_bytes -= window_length(buffers, number);
     window->index = -1;
 }
@@ -63,28 +78,23 @@ static void window_unregister(struct buffer_table *table, struct ring_buffers *b
 static void window_register(struct buffer_table *table, struct ring_buffers *buffers,
                             uint64_t number)
 {
-    if (!table->tried && !io_uring_register_buffers_sparse(table->uring, BUFFER_TABLE_SIZE)) {
-        for (; table->free_count < BUFFER_TABLE_SIZE; table->free_count++)
-            table->free_indexes[table->free_count] = BUFFER_TABLE_SIZE - 1 - table->free_count;
-    }
-    table->tried = true;
-    if (!table->free_count)
-        return;
-
-    int index = table->free_indexes[table->free_count - 1];
+    int index = buffer_table_take(table);
     uint64_t length = window_length(buffers, number);
 
-    if (!buffer_table_set(table, index, buffers->base + number * WINDOW_SIZE, length))
+    if (index < 0)
         return;
-    table->free_count--;
+    if (!buffer_table_set(table, index, buffers->base + number * WINDOW_SIZE, length)) {
+        table->free_count++;
+        return;
+    }
     table->registered_bytes += length;
     buffers->windows[number].index = index;
 }
 
-int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers,
-                      const unsigned char *start, uint64_t length)
+int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, uint64_t offset,
+                      uint64_t length)
 {
-    uint64_t offset = (uint64_t)(start - buffers->base), number = offset / WINDOW_SIZE;
+    uint64_t number = offset / WINDOW_SIZE;
     struct window *window = &buffers->windows[number];
 
     if (!range_fits(offset % WINDOW_SIZE, length, window_length(buffers, number)))

@@ -37,9 +37,13 @@ struct buffer_table {
 struct ring_buffers *ring_buffers_create(unsigned char *base, uint64_t size);
 void ring_buffers_refresh(struct ring_buffers *buffers, uint64_t offset, uint64_t length);
 
+/* An empty entry, or -1; and emptying one to give it back. */
+int buffer_table_take(struct buffer_table *table);
+void buffer_table_give(struct buffer_table *table, int index);
+
 /* The fixed buffer that holds a range, or -1 if the kernel is to pin it for this one call. */
-int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers,
-                      const unsigned char *start, uint64_t length);
+int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, uint64_t offset,
+                      uint64_t length);
 
 /* Unregisters and frees `buffers`. */
 void buffer_table_remove(struct buffer_table *table, struct ring_buffers *buffers);

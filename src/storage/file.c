@@ -34,6 +34,13 @@ int file_size(const struct file *file, uint64_t *size, struct fault *fault)
     return 0;
 }
 
+uint64_t file_next_data(const struct file *file, uint64_t offset)
+{
+    off_t data = file->type == S_IFREG ? lseek(file->direct_fd, (off_t)offset, SEEK_DATA) : -1;
+
+    return data < 0 ? offset : (uint64_t)data;
+}
+
 bool file_past_limit(const struct file *file, uint64_t offset)
 {
     struct rlimit limit;

@@ -32,6 +32,9 @@ int file_size(const struct file *file, uint64_t *size, struct fault *fault);
 /* Whether a write that starts here would be past RLIMIT_FSIZE, which raises SIGXFSZ. */
 bool file_past_limit(const struct file *file, uint64_t offset);
 
+/* The first offset from `offset` that is not in a hole, as far as the filesystem will say. */
+uint64_t file_next_data(const struct file *file, uint64_t offset);
+
 /* Whether the page cache holds all of a range. False if the kernel will not say. */
 bool file_is_cached(const struct file *file, uint64_t offset, uint64_t length);
 

@@ -1,5 +1,6 @@
 #include "storage/file_hops.h"
 
+#include "storage/dmabuf_io.h"
 #include "storage/file_io.h"
 
 /* A PCIe 3 NVMe disk. What matters is their order, and that a disk is slower than a copy engine. */
@@ -11,20 +12,18 @@ static const struct cost warm_cache_cost = {1e-6, 8e9};
 #define UNCACHED_WRITE_RATE 0.5e9
 #define UNCACHED_READ_RATE 10e6
 
-static const char *direct_io_refusal(const struct traits *file, const struct traits *memory,
-                                     bool reading)
+static const char no_ring[] = "io_uring is turned off or forbidden here; `anydma info` says which";
+
+static const char *file_refusal(const struct traits *file)
 {
-    if (memory->flags & ANYDMA_TRAIT_FILE)
-        return "a disk cannot write straight into another file";
-    if (!(file->flags & ANYDMA_TRAIT_DIRECT_IO))
-        return file->no_direct_io ? file->no_direct_io : "this filesystem refused O_DIRECT";
-    if (!(memory->flags & ANYDMA_TRAIT_CPU_MAPPED))
-        return "the disk cannot reach this memory: it has no host address";
-    if (memory->flags & ANYDMA_TRAIT_MIGRATING)
-        return "this memory migrates on demand, so it is never pinned for the disk";
-    /* The kernel pins the pages for the transfer, and cannot pin a driver's mapping. */
-    if (!(memory->flags & ANYDMA_TRAIT_PINNABLE))
-        return "the kernel cannot pin this memory";
+    if (file->flags & ANYDMA_TRAIT_DIRECT_IO)
+        return NULL;
+    return file->no_direct_io ? file->no_direct_io : "this filesystem refused O_DIRECT";
+}
+
+static const char *piece_refusal(const struct traits *file, const struct traits *memory,
+                                 bool reading)
+{
     if (file->flags & TRAIT_CACHED)
         return "the data is already in the page cache";
     if (reading && (memory->flags & TRAIT_SLOT))
@@ -33,6 +32,23 @@ static const char *direct_io_refusal(const struct traits *file, const struct tra
         return "direct I/O needs whole blocks, at a file offset and an address that agree modulo "
                "the alignment";
     return NULL;
+}
+
+static const char *direct_io_refusal(const struct traits *file, const struct traits *memory,
+                                     bool reading)
+{
+    if (memory->flags & ANYDMA_TRAIT_FILE)
+        return "a disk cannot write straight into another file";
+    if (file_refusal(file))
+        return file_refusal(file);
+    if (!(memory->flags & ANYDMA_TRAIT_CPU_MAPPED))
+        return "the disk cannot reach this memory: it has no host address";
+    if (memory->flags & ANYDMA_TRAIT_MIGRATING)
+        return "this memory migrates on demand, so it is never pinned for the disk";
+    /* The kernel pins the pages for the transfer, and cannot pin a driver's mapping. */
+    if (!(memory->flags & ANYDMA_TRAIT_PINNABLE))
+        return "the kernel cannot pin this memory";
+    return piece_refusal(file, memory, reading);
 }
 
 static bool direct_io_quote(const struct traits *dst, const struct traits *src, struct quote *quote,
@@ -47,7 +63,7 @@ static bool direct_io_quote(const struct traits *dst, const struct traits *src, 
     quote->cost = by_ring ? uring_cost : sync_cost;
     quote->slot_flags = file->flags & TRAIT_UNALIGNED;
     if (!quote->refusal && by_ring && !(file->flags & TRAIT_RING))
-        quote->refusal = "io_uring is turned off or forbidden here; `anydma info` says which";
+        quote->refusal = no_ring;
     if (!quote->refusal && by_ring && (file->flags & TRAIT_CALLER_WAITS))
         quote->refusal = "a small blocking copy is quicker on the caller's thread";
     return true;
@@ -84,6 +100,68 @@ static bool page_cache_quote(const struct traits *dst, const struct traits *src,
         quote->cost.rate = reading ? UNCACHED_WRITE_RATE : UNCACHED_READ_RATE;
     return true;
 }
+
+const struct traits *disk_p2p_quote(const struct traits *dst, const struct traits *src,
+                                    struct quote *quote)
+{
+    bool reading = src->flags & ANYDMA_TRAIT_FILE;
+    const struct traits *file = reading ? src : dst, *memory = reading ? dst : src;
+    const uint64_t unrelated =
+        ANYDMA_TRAIT_FILE | ANYDMA_TRAIT_PINNABLE | ANYDMA_TRAIT_MIGRATING | TRAIT_SLOT;
+
+    if (!(file->flags & ANYDMA_TRAIT_FILE) || (memory->flags & unrelated))
+        return NULL;
+    quote->cost = uring_cost;
+    quote->refusal = file_refusal(file) ? file_refusal(file) : piece_refusal(file, memory, reading);
+    if (!quote->refusal && !reading && !(file->flags & TRAIT_P2P_WRITE))
+        quote->refusal =
+            "writes to a disk over p2p are opt-in (--p2p-writes, ANYDMA_COPY_P2P_WRITE)";
+    return memory;
+}
+
+static bool uring_dmabuf_quote(const struct traits *dst, const struct traits *src,
+                               struct quote *quote)
+{
+    const struct traits *memory = disk_p2p_quote(dst, src, quote),
+                        *file = memory == dst ? src : dst;
+
+    if (!memory || (!memory->domain && !(memory->flags & ANYDMA_TRAIT_DMABUF)))
+        return false;
+    if (!(memory->flags & ANYDMA_TRAIT_DMABUF))
+        quote->refusal =
+            "the disk cannot reach this memory: it was not allocated for export as a dma-buf";
+    else if (!file_refusal(file) && !(file->flags & TRAIT_RING))
+        quote->refusal = no_ring;
+    else if (!file_refusal(file) && !(file->flags & TRAIT_RING_DMABUF))
+        quote->refusal = "this kernel has no io_uring dma-buf I/O, which came in Linux 7.4";
+    return true;
+}
+
+static bool p2p_direct_quote(const struct traits *dst, const struct traits *src,
+                             struct quote *quote)
+{
+    const struct traits *memory = disk_p2p_quote(dst, src, quote);
+
+    quote->cost.startup += 1e-6;
+    return memory && (memory->flags & ANYDMA_TRAIT_P2P_IO);
+}
+
+const struct hop uring_dmabuf_hop = {
+    .name = "uring-dmabuf",
+    .flags = HOP_DISK_P2P,
+    .runner = RUNNER_FILE_PORT,
+    .quote = uring_dmabuf_quote,
+    .open = dmabuf_pair_open,
+    .close = dmabuf_pair_close,
+};
+
+const struct hop p2p_direct_hop = {
+    .name = "p2p-direct",
+    .flags = HOP_BY_CPU | HOP_DISK_P2P,
+    .runner = RUNNER_FILE_THREADS,
+    .quote = p2p_direct_quote,
+    .start = file_io_run,
+};
 
 const struct hop uring_direct_hop = {
     .name = "uring-direct",

@@ -53,7 +53,7 @@ struct io_call file_io_next(const struct step *step)
     return (struct io_call){
         .write = write,
         .fd = direct ? disk->region->file->direct_fd : disk->region->file->fd,
-        .buffer = region_cpu(memory->region, memory->offset + start - disk->offset),
+        .position = memory->offset + start - disk->offset,
         .offset = start,
         .length = align_up(disk->offset + step->length, block) - start,
     };
@@ -85,13 +85,30 @@ static bool memory_is_there(struct step *step)
            (step_writes(step) ? MAPPING_READ : MAPPING_WRITE);
 }
 
+void file_io_refuse_p2p(struct step *step, int error, const char *cause)
+{
+    fault_format_errno(&step->fault, error, "%s", cause);
+    step->outcome = STEP_REFUSED;
+}
+
+/* A disk that cannot reach the memory gives EREMOTEIO, or EINVAL since Linux 6.17. */
+static bool error_refuses_p2p(int error)
+{
+    return error == EREMOTEIO || error == EINVAL || error == EOPNOTSUPP || error == EFAULT ||
+           error == ENOMEM;
+}
+
 static void file_io_error(struct step *step, int error)
 {
     bool direct = step_is_direct(step);
 
     if ((error == EINTR || error == EAGAIN) && ++step->attempts < MAX_AGAIN)
         return;
-    if (direct && (error == EINVAL || error == EOPNOTSUPP))
+    if ((step->hop->flags & HOP_DISK_P2P) && error_refuses_p2p(error))
+        file_io_refuse_p2p(step, error,
+                           "the disk cannot reach this memory; `anydma info` says what is in the "
+                           "way. The kernel said");
+    else if (direct && (error == EINVAL || error == EOPNOTSUPP))
         step_refuse(step, file_io_file(step), ANYDMA_TRAIT_DIRECT_IO, error);
     else if (direct && error == EFAULT && memory_is_there(step))
         step_refuse(step, file_io_memory(step), ANYDMA_TRAIT_PINNABLE, error);
@@ -114,6 +131,8 @@ static void file_io_fruitless(struct step *step, bool at_end)
         step->outcome = STEP_FAILED;
     } else if (++step->attempts < MAX_FRUITLESS_CALLS) {
         return;
+    } else if (step->hop->flags & HOP_DISK_P2P) {
+        file_io_refuse_p2p(step, EIO, "the transfer makes no progress");
     } else if (step_is_direct(step)) {
         step_refuse(step, file_io_file(step), ANYDMA_TRAIT_DIRECT_IO, EIO);
     } else {
@@ -146,6 +165,7 @@ void file_io_run(struct step *step)
     file_io_begin(step);
     while (step->outcome == STEP_PENDING) {
         struct io_call call = file_io_next(step);
+        unsigned char *buffer = region_cpu(file_io_memory(step)->region, call.position);
         ssize_t count;
 
         /* This may be the caller's thread, on which SIGXFSZ would end the process. */
@@ -153,8 +173,8 @@ void file_io_run(struct step *step)
             step_fail(step, EFBIG);
             return;
         }
-        count = call.write ? pwrite(call.fd, call.buffer, call.length, (off_t)call.offset)
-                           : pread(call.fd, call.buffer, call.length, (off_t)call.offset);
+        count = call.write ? pwrite(call.fd, buffer, call.length, (off_t)call.offset)
+                           : pread(call.fd, buffer, call.length, (off_t)call.offset);
         file_io_account(step, count < 0 ? -errno : count);
     }
 }

@@ -7,7 +7,7 @@
 struct io_call {
     bool write;
     int fd;
-    unsigned char *buffer;
+    uint64_t position; /* in the memory's region */
     uint64_t offset, length;
 };
 
@@ -19,6 +19,9 @@ struct io_call file_io_next(const struct step *step);
 
 /* Takes that call's result, a count or a negative errno. The step may stay pending. */
 void file_io_account(struct step *step, int64_t result);
+
+/* Gives a p2p step up, for this pair only: "<cause>: <strerror>". */
+void file_io_refuse_p2p(struct step *step, int error, const char *cause);
 
 /* Does the whole step with pread or pwrite. */
 void file_io_run(struct step *step);

@@ -2,7 +2,7 @@
 
 #include "base/arith.h"
 #include "base/sysfs.h"
-#include "storage/buffer_table.h"
+#include "storage/dmabuf_io.h"
 #include "storage/file_io.h"
 
 #include <poll.h>
@@ -23,11 +23,13 @@ struct ring {
     const char *refusal;
     bool running;          /* the thread is between open and close */
     struct list abandoned; /* ring_buffers for it to unregister */
-    int wake_fd;           /* constant once probed */
+    int wake_fd;           /* constant once probed, as is the next */
+    bool has_dmabuf_io;
 
     /* The thread's own. */
     struct io_uring uring;
     struct buffer_table table;
+    struct dmabuf_table dmabufs;
     bool opened, broken, wake_armed;
     struct list flying; /* in the order of queueing */
     struct list ended;
@@ -39,7 +41,7 @@ static struct ring *ring_of(struct port *port)
 }
 
 /* Submits nothing: that would tie the ring to the caller's thread, and interrupt it at teardown. */
-static int ring_try(void)
+static int ring_try(bool *has_dmabuf_io)
 {
     struct io_uring uring;
     int code = io_uring_queue_init(2, &uring, 0);
@@ -49,16 +51,17 @@ static int ring_try(void)
     code = io_uring_get_events(&uring);
     if (!code && !(uring.features & IORING_FEAT_FAST_POLL)) /* Linux 5.7 */
         code = -ENOSYS;
+    *has_dmabuf_io = !code && dmabuf_io_probe(&uring);
     io_uring_queue_exit(&uring);
     return code;
 }
 
-static const char *ring_probe(int *wake_fd)
+static const char *ring_probe(struct ring *ring)
 {
     char setting[8];
-    int code = ring_try();
+    int code = ring_try(&ring->has_dmabuf_io);
 
-    if (!code && (*wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0)
+    if (!code && (ring->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0)
         return NULL;
     if (code == -EPERM &&
         sysfs_read(setting, sizeof setting, "/proc/sys/kernel/io_uring_disabled") &&
@@ -75,10 +78,15 @@ const char *ring_refusal(struct ring *ring)
 {
     pthread_mutex_lock(&ring->lock);
     if (!ring->probed)
-        ring->refusal = ring_probe(&ring->wake_fd);
+        ring->refusal = ring_probe(ring);
     ring->probed = true;
     pthread_mutex_unlock(&ring->lock);
     return ring->refusal;
+}
+
+uint64_t ring_file_flags(struct ring *ring)
+{
+    return ring_refusal(ring) ? 0 : TRAIT_RING | (ring->has_dmabuf_io ? TRAIT_RING_DMABUF : 0);
 }
 
 static void ring_set_running(struct ring *ring, bool running)
@@ -99,6 +107,7 @@ static void ring_open(struct port *port)
         ring->opened = !io_uring_queue_init(RING_ENTRIES, &ring->uring, setups[i]);
     ring->broken = !ring->opened;
     ring->table.uring = &ring->uring;
+    ring->dmabufs.buffers = &ring->table;
     ring_set_running(ring, true);
 }
 
@@ -110,6 +119,33 @@ static void ring_refuse(struct ring *ring, struct step *step)
     list_append(&ring->ended, &step->link);
 }
 
+/* A request on a dma-buf has the offset in it for an address. False: the step has been refused. */
+static bool ring_find_buffer(struct ring *ring, struct step *step, const struct io_call *call,
+                             int *fixed, uint64_t *address)
+{
+    const struct region *memory = file_io_memory(step)->region;
+    const struct dmabuf_pair *pair = step->state;
+
+    if (!pair) {
+        *address = (uintptr_t)region_cpu(memory, call->position);
+        *fixed = memory->ring_buffers ? buffer_table_find(&ring->table, memory->ring_buffers,
+                                                          call->position, call->length)
+                                      : -1;
+        return true;
+    }
+    *address = call->position + pair->export->shift;
+    *fixed = dmabuf_table_find(&ring->dmabufs, pair, call->fd);
+    if (*fixed >= 0)
+        return true;
+    file_io_refuse_p2p(
+        step, -*fixed,
+        *fixed == -EOPNOTSUPP || *fixed == -EINVAL
+            ? "this filesystem or disk takes no dma-buf I/O, as a raw PCIe NVMe device does"
+            : "the kernel would not register the dma-buf");
+    list_append(&ring->ended, &step->link);
+    return false;
+}
+
 static void ring_queue(struct ring *ring, struct step *step)
 {
     if (ring->broken) {
@@ -118,13 +154,18 @@ static void ring_queue(struct ring *ring, struct step *step)
     }
 
     struct io_call call = file_io_next(step);
-    struct ring_buffers *buffers = file_io_memory(step)->region->ring_buffers;
-    int fixed = buffers ? buffer_table_find(&ring->table, buffers, call.buffer, call.length) : -1;
+    uint64_t address;
+    int fixed;
+
+    if (!ring_find_buffer(ring, step, &call, &fixed, &address))
+        return;
+
     int opcode = fixed < 0 ? (call.write ? IORING_OP_WRITE : IORING_OP_READ)
                            : (call.write ? IORING_OP_WRITE_FIXED : IORING_OP_READ_FIXED);
     struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
 
-    io_uring_prep_rw(opcode, sqe, call.fd, call.buffer, (unsigned)call.length, call.offset);
+    io_uring_prep_rw(opcode, sqe, call.fd, (void *)(uintptr_t)address, (unsigned)call.length,
+                     call.offset);
     sqe->buf_index = fixed < 0 ? 0 : (uint16_t)fixed;
     /* After EAGAIN, let a kernel worker block rather than have us spin. */
     io_uring_sqe_set_flags(sqe, step->attempts ? IOSQE_ASYNC : 0);
@@ -160,6 +201,7 @@ static void ring_answer_wake(struct ring *ring)
     eventfd_t count;
 
     eventfd_read(ring->wake_fd, &count);
+    dmabuf_table_sweep(&ring->dmabufs, false);
     ring_unregister_abandoned(ring);
 }
 
@@ -247,6 +289,7 @@ static void ring_close(struct port *port)
     struct ring *ring = ring_of(port);
 
     ring_set_running(ring, false);
+    dmabuf_table_sweep(&ring->dmabufs, true);
     ring_unregister_abandoned(ring);
     if (ring->opened)
         io_uring_queue_exit(&ring->uring);
@@ -268,6 +311,7 @@ struct ring *ring_create(bool wanted)
     pthread_mutex_init(&ring->lock, NULL);
     list_init(&ring->abandoned);
     list_init(&ring->flying);
+    list_init(&ring->dmabufs.bindings);
     list_init(&ring->ended);
     ring->wake_fd = -1;
     ring->probed = !wanted;
@@ -298,6 +342,14 @@ void ring_refresh(struct region *region, uint64_t offset, uint64_t length)
 {
     if (region->ring_buffers)
         ring_buffers_refresh(region->ring_buffers, offset, length);
+}
+
+void ring_sweep(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    if (ring->running && ring->has_dmabuf_io)
+        ring_wake(&ring->port);
+    pthread_mutex_unlock(&ring->lock);
 }
 
 void ring_abandon(struct ring *ring, struct region *region)

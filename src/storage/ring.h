@@ -18,6 +18,12 @@ struct port *ring_port(struct ring *ring);
 /* NULL if the kernel gives us io_uring, or else why not. The first call finds out. */
 const char *ring_refusal(struct ring *ring);
 
+/* The traits that the ring gives a file that takes direct I/O. */
+uint64_t ring_file_flags(struct ring *ring);
+
+/* A region has dropped its attachments, so the ring lets go of its dma-bufs and files too. */
+void ring_sweep(struct ring *ring);
+
 /* Lets the ring register a stable host region, piece by piece as I/O reaches it. */
 int ring_adopt(struct region *region, struct fault *fault);
 

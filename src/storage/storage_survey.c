@@ -46,6 +46,14 @@ void storage_survey(struct ring *ring, uint64_t staging_bytes, const struct find
                        refusal);
     else
         finding_report(sink, "storage", "io_uring", NULL, "available");
+    if (ring_file_flags(ring) & TRAIT_RING_DMABUF)
+        finding_report(
+            sink, "storage", "dma-buf I/O", NULL,
+            "available; each file is asked if it takes it, and a raw PCIe NVMe device does");
+    else if (!refusal)
+        finding_report(sink, "storage", "dma-buf I/O",
+                       "for a disk to reach a discrete GPU's memory, run Linux 7.4 or later",
+                       "this kernel has no io_uring dma-buf I/O, so such copies are staged");
     if (huge)
         finding_report(sink, "memory", "huge pages", NULL, "transparent, of %" PRIu64 " KiB",
                        huge / KIB);

@@ -1,0 +1,72 @@
+#include "base/attachment.h"
+
+#include <pthread.h>
+
+/* Guards every region's list. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void attachment_init(struct attachment *attachment, const void *owner,
+                     void (*destroy)(struct attachment *attachment))
+{
+    *attachment = (struct attachment){owner, destroy, NULL, 1, false};
+}
+
+void attachment_hold(struct attachment *attachment)
+{
+    atomic_fetch_add(&attachment->references, 1);
+}
+
+void attachment_release(struct attachment *attachment)
+{
+    if (atomic_fetch_sub(&attachment->references, 1) == 1)
+        attachment->destroy(attachment);
+}
+
+/* Holds what it returns: the owner's attachment, or else `fresh`, which it adds, or else NULL. */
+static struct attachment *attachment_look_up(struct region *region, const void *owner,
+                                             struct attachment *fresh)
+{
+    pthread_mutex_lock(&lock);
+
+    struct attachment *found = region->attachments;
+
+    while (found && found->owner != owner)
+        found = found->next;
+    if (!found && fresh) {
+        fresh->next = region->attachments;
+        region->attachments = found = fresh;
+    }
+    if (found)
+        attachment_hold(found);
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+struct attachment *attachment_find(struct region *region, const void *owner)
+{
+    return attachment_look_up(region, owner, NULL);
+}
+
+struct attachment *attachment_keep(struct region *region, struct attachment *attachment)
+{
+    struct attachment *kept = attachment_look_up(region, attachment->owner, attachment);
+
+    if (kept != attachment)
+        attachment_release(attachment);
+    return kept;
+}
+
+void attachments_drop(struct region *region)
+{
+    pthread_mutex_lock(&lock);
+
+    struct attachment *attachment = region->attachments;
+
+    region->attachments = NULL;
+    pthread_mutex_unlock(&lock);
+    for (struct attachment *next; attachment; attachment = next) {
+        next = attachment->next;
+        attachment->stale = true;
+        attachment_release(attachment);
+    }
+}
