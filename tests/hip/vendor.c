@@ -16,7 +16,8 @@ static void the_cpu_copies_through_a_large_bar_and_flushes_its_writes(void **sta
     assert_ptr_equal(info_of(device).host_pointer, info_of(device).pointer);
     assert_carries(*state, device, host, MB - 1, "cpu-copy");
     gpusim_count();
-    copy_with(device, 0, host, 0, 64, 0, "cpu-copy");
+    assert_route(copy_with(device, 0, host, 0, MB, 0, NULL), "device-upload");
+    assert_route(copy_with(device, 0, host, 0, 64, 0, NULL), "cpu-copy");
     assert_true(gpusim_count().flushed);
     copy_with(host, 0, device, 0, 64, 0, "cpu-copy");
     assert_false(gpusim_count().flushed);

@@ -112,9 +112,21 @@ static void a_context_may_never_be_closed(void)
     assert_ok(anydma_op_signal(latch.op, device, &event));
 }
 
+static void the_process_may_exit_with_copies_in_flight(void)
+{
+    static anydma_op_t *ops[64];
+
+    configure(.copy_delay_ns = 1000000);
+    host = region_on(dma, "host", LENGTH_OF(ops) * MB);
+    device = region_on(dma, app.runtime, LENGTH_OF(ops) * MB);
+    for (size_t i = 0; i < LENGTH_OF(ops); i++)
+        assert_ok(anydma_copy(device, i * MB, host, i * MB, MB, NULL, &ops[i]));
+    assert_ok(anydma_op_wait(ops[0], -1));
+}
+
 static void close_late(void)
 {
-    if (anydma_copy(device, 0, host, 0, 4 * MB, NULL, NULL) != -ENODEV)
+    if (anydma_copy(device, 0, host, 0, 4 * MB, NULL, NULL) != -ESHUTDOWN)
         abort();
     anydma_region_release(device);
     anydma_region_release(host);
@@ -145,6 +157,7 @@ int lifetime_tests(void)
         process_test(an_old_runtime_says_which_is_needed),
         process_test(threads_that_started_before_the_runtime_use_each_regions_context),
         process_test(a_context_may_never_be_closed),
+        process_test(the_process_may_exit_with_copies_in_flight),
         process_test(a_context_may_be_closed_after_the_runtime_has_shut_down),
     };
 

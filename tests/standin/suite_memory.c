@@ -152,6 +152,7 @@ static void a_pointer_finds_its_device_whichever_is_current(void **state)
 
 static void a_range_past_its_allocation_is_refused(void **state)
 {
+    anydma_region_opts_t opts = {.struct_size = sizeof opts, .device = app.runtime};
     unsigned char *pointer = app_alloc(MB);
     anydma_region_t *region = NULL;
 
@@ -159,6 +160,8 @@ static void a_range_past_its_allocation_is_refused(void **state)
     assert_contains(anydma_last_error(), "has 1048476 from there");
     anydma_region_release(region_around(*state, pointer + 100, MB - 100));
     app_free(pointer);
+    assert_status(anydma_region_wrap(*state, pointer, MB, &opts, &region), -EFAULT);
+    assert_contains(anydma_last_error(), "has been freed");
 }
 
 static void freed_and_reused_memory_is_noticed(void **state)

@@ -132,6 +132,8 @@ static void device_describe(struct gpu_runtime *runtime, unsigned index, struct 
     device->kind = integrated ? ANYDMA_DEVICE_INTEGRATED_GPU : ANYDMA_DEVICE_GPU;
     device->default_flags = gpu->offers[integrated ? GPU_MEMORY_HOST : GPU_MEMORY_DEVICE];
     device->traits.abilities = gpu->abilities;
+    /* Our only bracket is one write to a register, read back. */
+    device->traits.bracket_seconds = 2e-6;
     device_connect(runtime, index, &device->traits);
 }
 

@@ -50,8 +50,10 @@ static int pointer_locate(const struct gpu_runtime *runtime, const void *pointer
     if (status || place->backing == GPU_BACKING_UNKNOWN ||
         (place->backing == GPU_BACKING_HOST &&
          gpu_pins_overlap(runtime->vendor->process, pointer, 1)))
-        return fault_set(fault, -ENOENT, 0, "%s does not know the pointer %p",
-                         runtime->vendor->name, pointer);
+        return fault_set(
+            fault, -ENOENT, 0,
+            "%s has not allocated it, or it has been freed; for host memory, name no device",
+            runtime->vendor->name);
 
     /* Every device can use host and managed memory, so there the caller's choice stands. */
     bool chosen = owner->named && place->backing != GPU_BACKING_DEVICE;
