@@ -21,7 +21,17 @@ endforeach()
 anydma_test_environment(XILINX_XRT= XCL_EMULATION_MODE=)
 
 anydma_add_test(xrt_declarations INTERNAL SOURCES declarations.c LIBRARIES xrt_headers)
-foreach(name buffers copies)
+set(names buffers copies)
+if(TARGET standin_hip6)
+  list(APPEND names gpu)
+  anydma_add_command_test(example_fpga_to_gpu COMMAND $<TARGET_FILE:fpga_to_gpu>)
+  set(direct "dmabuf-pu(sh|ll) \\(direct\\)\n")
+  set_tests_properties(example_fpga_to_gpu PROPERTIES PASS_REGULAR_EXPRESSION
+    "^FPGA to GPU: ${direct}GPU to FPGA: ${direct}the bytes came back unchanged\n$")
+else()
+  anydma_add_missing_test(xrt_gpu "the HIP stand-in is not built (libamdhip64-dev)")
+endif()
+foreach(name ${names})
   anydma_add_test(xrt_${name} THREADED SOURCES ${name}.c fixture.c LIBRARIES standin_xrt_core)
   # The tests call only the other half, but a caller's XRT has its shim loaded.
   target_link_options(test_xrt_${name} PRIVATE LINKER:--no-as-needed)
