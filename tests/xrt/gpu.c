@@ -46,9 +46,9 @@ static void round_trip(const struct pair *pair, const char *there, const char *b
 }
 
 static void assert_chosen(anydma_region_t *dst, anydma_region_t *src, uint64_t length,
-                          uint32_t flags, const char *route)
+                          const char *route)
 {
-    assert_route(copy_with(dst, 0, src, 0, length, flags, NULL), route);
+    assert_route(copy_with(dst, 0, src, 0, length, 0, NULL), route);
 }
 
 static void gpu_imports_the_p2p_buffer(void **state)
@@ -56,8 +56,11 @@ static void gpu_imports_the_p2p_buffer(void **state)
     struct pair pair = pair_of(*state, P2P, SMALL_BAR, 0);
 
     round_trip(&pair, "dmabuf-pull", "dmabuf-push");
-    assert_true(copy_with(pair.gpu, 0, pair.fpga, 0, SIZE, 0, NULL).direct);
-    assert_true(copy_with(pair.fpga, 0, pair.gpu, 0, SIZE, 0, NULL).direct);
+
+    /* Also when the card could import the GPU's memory instead. */
+    pair.gpu = buffer_on(*state, SMALL_BAR, SIZE, ANYDMA_TRAIT_DMABUF);
+    assert_chosen(pair.gpu, pair.fpga, SIZE, "dmabuf-pull");
+    assert_chosen(pair.fpga, pair.gpu, SIZE, "dmabuf-push");
 }
 
 static void gpu_imports_the_callers_p2p_buffer(void **state)
@@ -89,8 +92,8 @@ static void cpu_copies_between_bars(void **state)
     struct pair pair = pair_of(*state, P2P, LARGE_BAR, ANYDMA_TRAIT_CPU_MAPPED);
 
     round_trip(&pair, "cpu-copy", "cpu-copy");
-    assert_chosen(pair.gpu, pair.fpga, 64, 0, "cpu-copy");
-    assert_chosen(pair.fpga, pair.gpu, 64, 0, "cpu-copy");
+    assert_chosen(pair.gpu, pair.fpga, 64, "cpu-copy");
+    assert_chosen(pair.fpga, pair.gpu, 64, "cpu-copy");
     assert_string_not_equal(copy_with(pair.gpu, 0, pair.fpga, 0, SIZE, 0, NULL).route[0],
                             "cpu-copy");
 }
@@ -113,7 +116,7 @@ static void card_with_no_direct_route_says_why(void **state)
     struct pair pair = pair_of(*state, ORDINARY, SMALL_BAR, ANYDMA_TRAIT_DMABUF);
     anydma_copy_opts_t opts = {.struct_size = sizeof opts, .flags = ANYDMA_COPY_DIRECT_ONLY};
 
-    assert_chosen(pair.gpu, pair.fpga, SIZE, 0, STAGED);
+    assert_chosen(pair.gpu, pair.fpga, SIZE, STAGED);
     assert_status(anydma_copy(pair.gpu, 0, pair.fpga, 0, SIZE, &opts, NULL), -ENOTSUP);
     assert_contains(anydma_last_error(), "refused the dma-buf");
 }

@@ -9,8 +9,12 @@
 /* A platform whose ROM does not state its memory gives the product of two error values. */
 #define MAX_CARD_MEMORY (4096 * GIB)
 
-/* Far below a GPU's: the card's engine is one AXI master, and some copies go through the host. */
-static const struct cost card_copy_cost = {30e-6, 8e9};
+/* Estimates, none of them measured. A copy is a system call and an interrupt. */
+#define COPY_STARTUP 30e-6
+#define CARD_COPY_RATE 8e9
+#define SHADOW_RATE 10e9
+#define DEFAULT_LINK_RATE 15.75e9 /* PCIe 3 x16 */
+#define LINK_EFFICIENCY 0.75
 
 static int handle_open(unsigned index, void **handle, struct fault *fault)
 {
@@ -62,7 +66,6 @@ static int device_describe(struct device *device, unsigned index, struct fault *
     snprintf(device->label, sizeof device->label, "%.*s", (int)sizeof info.name, info.name);
     device->memory_bytes = info.memory_bytes <= MAX_CARD_MEMORY ? info.memory_bytes : 0;
     device->traits.abilities = info.dma_channels ? DOMAIN_IMPORTS_DMABUF : 0;
-    device->traits.copy = card_copy_cost;
     device->traits.position.pci = address_of_slot(info.pci_slot);
     return 0;
 }
@@ -117,6 +120,19 @@ static int locate(struct runtime *runtime, const void *pointer, struct owner *ow
     return fault_set(fault, -ENODEV, 0, "the xrtDeviceHandle is of no card that is ready");
 }
 
+/*
+ * The memcpy through the shadow and the DMA take turns. The planner quotes the card's imports at
+ * this rate too, and so prefers a GPU's: ours may make a driver move its buffer to system RAM.
+ */
+static void traits_state_costs(struct domain_traits *traits)
+{
+    double link = traits->position.link_rate > 0 ? traits->position.link_rate : DEFAULT_LINK_RATE;
+
+    traits->upload = traits->download =
+        (struct cost){COPY_STARTUP, 1 / (1 / (link * LINK_EFFICIENCY) + 1 / SHADOW_RATE)};
+    traits->copy = (struct cost){COPY_STARTUP, CARD_COPY_RATE};
+}
+
 static int domain_open(struct domain *domain, struct fault *fault)
 {
     struct xrt_card *card = calloc(1, sizeof *card);
@@ -140,6 +156,7 @@ static int domain_open(struct domain *domain, struct fault *fault)
     /* Freeing an import could close a handle of the caller's that we cannot see: see dmabufs.c. */
     if (domain->foreign)
         domain->traits.abilities &= ~DOMAIN_IMPORTS_DMABUF;
+    traits_state_costs(&domain->traits);
     domain->state = card;
     return 0;
 }
