@@ -249,7 +249,8 @@ int anydma_region_wrap_native(anydma_t *dma, uint64_t size, const anydma_region_
 
 /*
  * Makes a region of a file, a block device, a seekable character device or a dma-buf, with the
- * access that `fd` has. It keeps its own descriptors, so the caller may close `fd`.
+ * access that `fd` has. It keeps its own descriptors, so the caller may close `fd`. Closing them
+ * drops the process's F_SETLK locks on the file, as any close does; F_OFD_SETLK locks are safe.
  * -EBADF; -EISDIR; -ESPIPE for a pipe, socket or terminal.
  */
 int anydma_region_from_fd(anydma_t *dma, int fd, const anydma_region_opts_t *opts,
@@ -282,7 +283,8 @@ int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t len
 
 /*
  * Gives up the handle. Ops in flight keep the region alive. NULL is ignored. For stable host memory
- * of the caller's that a runtime has registered, it waits for that runtime's pending signals.
+ * of the caller's that a runtime has registered, it waits for that runtime's pending signals; and
+ * so does the end of an op that is the last to hold such a region.
  */
 void anydma_region_release(anydma_region_t *region);
 

@@ -13,9 +13,10 @@ struct quote {
 enum step_outcome {
     STEP_PENDING,
     STEP_DONE,
-    STEP_FAILED,  /* a real error: the op fails */
-    STEP_REFUSED, /* not this way: the chunk is planned again */
-    STEP_CACHED,  /* the data is in the page cache: likewise */
+    STEP_FAILED,    /* a real error: the op fails */
+    STEP_REFUSED,   /* not this way: the chunk is planned again */
+    STEP_MUST_WAIT, /* finish the steps that this thread has started, then start it again */
+    STEP_CACHED,    /* the data is in the page cache: the chunk is planned again */
 };
 
 struct step_end {

@@ -65,7 +65,7 @@ unsigned mapping_access(const void *pointer, uint64_t length)
     if (__builtin_add_overflow(start, length, &end))
         return 0;
 
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = fopen("/proc/thread-self/maps", "re");
 
     if (!maps) {
         start = align_down(start, pages_base_size());

@@ -66,6 +66,8 @@ struct region {
     struct registration *registrations; /* in other domains; guarded by the registration lock */
     struct ring_buffers *ring_buffers;  /* io_uring fixed buffers, if declared stable */
     atomic_uint_least64_t lost_flags;   /* traits that proved false in use, if it is stable */
+    atomic_uint draining;               /* threads that wait for its registrations to fall idle */
+    bool borrowed_stable; /* the caller's host memory, whose destruction may wait for a calm */
     atomic_uint references;
     void (*destroy)(struct region *region); /* run, with no lock held, after the last reference */
 };

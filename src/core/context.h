@@ -19,8 +19,7 @@ struct anydma {
 struct anydma_region {
     struct region region;
     anydma_t *dma;
-    bool plain;           /* ordinary host memory that needs no look before a copy */
-    bool borrowed_stable; /* the caller's host memory, which may be registered with runtimes */
+    bool plain; /* ordinary host memory that needs no look before a copy */
     uint64_t dmabuf_inode;
     char label[96];
     struct deferred disposal;

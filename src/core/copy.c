@@ -67,14 +67,17 @@ int anydma_copy_list(anydma_t *dma, const anydma_segment_t *segments, size_t cou
     int code = request_read_opts(&settings, opts, &fault);
 
     if (op) {
-        *op = NULL;
         settings.result = NULL;
         settings.segment_status = NULL;
     } else {
         settings.flags &= ~ANYDMA_COPY_NOTIFY;
     }
-    if (code || list_check(dma, segments, count, &settings, &fault) ||
-        request_build(dma, segments, count, &settings, &made, &refused, &fault))
+    code = code || list_check(dma, segments, count, &settings, &fault) ||
+           request_build(dma, segments, count, &settings, &made, &refused, &fault);
+    /* Not before now: in a chain, `op` may well be the variable that `after` points at. */
+    if (op)
+        *op = NULL;
+    if (code)
         return copy_refuse(&settings, count > ANYDMA_MAX_SEGMENTS ? 0 : count, refused, &fault);
     made->blocking = !op;
     /* Another thread may take the op from the completion queue, and release it, at any moment. */
@@ -144,7 +147,7 @@ int anydma_copy(anydma_region_t *dst, uint64_t dst_offset, anydma_region_t *src,
                 uint64_t src_offset, uint64_t length, const anydma_copy_opts_t *opts,
                 anydma_op_t **op)
 {
-    if (op)
+    if (op && (!dst || !src))
         *op = NULL;
     REQUIRE(dst);
     REQUIRE(src);

@@ -53,7 +53,7 @@ static void region_destroy(struct region *base)
      * Runtimes look registrations up by address. One that outlived the caller's pages would send
      * copies of whatever is mapped there next to the old ones, so this cannot be put off.
      */
-    while (region->borrowed_stable && (obstacle = registrations_drop_region(base))) {
+    while (base->borrowed_stable && (obstacle = registrations_drop_region(base))) {
         if (!calm_wait(obstacle, &ignored))
             calm_leave(obstacle);
     }
@@ -192,7 +192,7 @@ static void draft_declare_stable(struct draft *draft)
     /* Runtimes pin whole pages, and a shared page would take a neighbour's memory with it. */
     if (!region->domain && is_aligned((uintptr_t)region->cpu | region->size, pages_base_size())) {
         region->traits.flags |= TRAIT_REGISTRABLE;
-        draft->region->borrowed_stable = true;
+        region->borrowed_stable = true;
     }
 }
 

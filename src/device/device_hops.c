@@ -68,6 +68,15 @@ static void device_step_start(struct step *step)
     struct transfer transfer = {.length = step->length};
     int code = 0;
 
+    /* A refresh waits for the registrations in use, some of them by this thread's earlier steps. */
+    if (step->outcome == STEP_MUST_WAIT) {
+        registrations_await(step->dst.region);
+        registrations_await(step->src.region);
+    } else if (step->dst.region->draining || step->src.region->draining) {
+        step->outcome = STEP_MUST_WAIT;
+        return;
+    }
+    step->outcome = STEP_PENDING;
     if (!library_enter()) {
         step_conclude(step, fault_exiting(&step->fault));
         return;

@@ -246,6 +246,7 @@ const struct backend *registrations_drop_region(struct region *region)
     const struct backend *obstacle = NULL;
 
     pthread_mutex_lock(&lock);
+    region->draining++;
     for (struct registration *first; !obstacle && (first = region->registrations);) {
         const struct backend *backend = domain_backend(first->view.domain);
 
@@ -258,8 +259,18 @@ const struct backend *registrations_drop_region(struct region *region)
             obstacle = backend;
         }
     }
+    region->draining--;
+    pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
     return obstacle;
+}
+
+void registrations_await(struct region *region)
+{
+    pthread_mutex_lock(&lock);
+    while (region->draining)
+        pthread_cond_wait(&changed, &lock);
+    pthread_mutex_unlock(&lock);
 }
 
 void registrations_drop_domain(struct domain *domain)

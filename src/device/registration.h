@@ -50,6 +50,9 @@ int registration_import_dmabuf(struct region *view, uint64_t *shift, struct regi
 /* Drops all of a region's. Returns NULL, or a back end whose shut gate is in the way. */
 const struct backend *registrations_drop_region(struct region *region);
 
+/* Waits until no thread is dropping the region's. */
+void registrations_await(struct region *region);
+
 /* Drops all in a domain that nothing uses any more. Its runtime is in a calm. */
 void registrations_drop_domain(struct domain *domain);
 

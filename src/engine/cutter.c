@@ -73,9 +73,18 @@ bool op_may_use_cache(const struct op *op, const struct use *src)
            !(src->traits.flags & TRAIT_DIRECT_FD);
 }
 
+static struct refusal **op_refusal_bucket(const struct op *op, const struct segment *segment)
+{
+    uint64_t hash = ((uint64_t)segment->dst << 32 | segment->src) * 0x9e3779b97f4a7c15;
+
+    return &op->refusal_buckets[(hash >> 32) % op->segment_count];
+}
+
 static const struct ban *op_bans(const struct op *op, const struct segment *segment)
 {
-    for (const struct refusal *refusal = op->refusals; refusal; refusal = refusal->next) {
+    const struct refusal *refusal = op->refusals ? *op_refusal_bucket(op, segment) : NULL;
+
+    for (; refusal; refusal = refusal->same_bucket) {
         if (refusal->dst == segment->dst && refusal->src == segment->src)
             return &refusal->ban;
     }
@@ -331,14 +340,18 @@ bool cutter_ban(struct op *op, const struct segment *segment, struct ban ban)
     if (ban_reason(ban.next, ban.hop, ban.from_slot, ban.to_slot))
         return true;
 
-    struct refusal *refusal = malloc(sizeof *refusal);
+    if (!op->refusal_buckets)
+        op->refusal_buckets = calloc(op->segment_count, sizeof *op->refusal_buckets);
+
+    struct refusal *refusal = op->refusal_buckets ? malloc(sizeof *refusal) : NULL;
 
     if (!refusal)
         return false;
-    *refusal = (struct refusal){op->refusals, segment->dst, segment->src, ban, ""};
+    *refusal = (struct refusal){
+        op->refusals, *op_refusal_bucket(op, segment), segment->dst, segment->src, ban, ""};
     snprintf(refusal->text, sizeof refusal->text, "%s", ban.reason);
     refusal->ban.reason = refusal->text;
-    op->refusals = refusal;
+    op->refusals = *op_refusal_bucket(op, segment) = refusal;
     return true;
 }
 

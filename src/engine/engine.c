@@ -15,6 +15,7 @@
 /* Each blocks in one request, so this is the disk's queue depth without io_uring. */
 #define FILE_THREADS 8
 #define SLOTS_IN_BUDGET 8
+#define MAX_SPARE_CHUNKS 512
 
 /* Where no direct route works, the user is told the refusal of the earliest hop that applies. */
 static const struct hop *const hop_table[] = {
@@ -143,6 +144,7 @@ struct chunk *engine_take_chunk(struct op *op)
                               : CONTAINER_OF(list_pop(spares), struct chunk, job.link);
     struct fault fault;
 
+    op->engine->spare_count -= op->engine->spare_count > 0;
     if (chunk) {
         chunk->job = (struct job){.op = op, .is_chunk = true};
         return chunk;
@@ -154,6 +156,11 @@ struct chunk *engine_take_chunk(struct op *op)
 
 void engine_give_chunk(struct engine *engine, struct chunk *chunk)
 {
+    if (engine->spare_count == MAX_SPARE_CHUNKS) {
+        free(chunk);
+        return;
+    }
+    engine->spare_count++;
     list_append(engine->spare_chunks.next, &chunk->job.link);
 }
 

@@ -28,8 +28,9 @@ struct engine {
     struct list ops;       /* that have not ended */
     struct list attention; /* ops that may be able to advance */
     struct list flows;
-    uint64_t arrivals;
+    uint64_t admissions;
     struct list spare_chunks;
+    unsigned spare_count;
     struct list completions;
     int completion_fd; /* readable while there are completions; -1 until it is asked for */
     anydma_stats_t stats;

@@ -30,7 +30,6 @@ void lane_init(struct lane *lane, struct engine *engine, const char *name, unsig
 {
     *lane = (struct lane){.engine = engine, .name = name, .max_threads = max_threads};
     list_init(&lane->ready);
-    list_init(&lane->timed);
     pthread_cond_init(&lane->work, NULL);
 }
 
@@ -46,28 +45,45 @@ bool lane_withdraw(struct job *job)
 {
     if (!job->lane)
         return false;
-    job->lane->ready_count -= !job->not_before;
+    if (job->not_before.key) {
+        heap_remove(&job->lane->timed, &job->not_before);
+    } else {
+        list_remove(&job->link);
+        job->lane->ready_count--;
+    }
     job->lane = NULL;
-    job->not_before = 0;
-    list_remove(&job->link);
+    job->not_before.key = 0;
     return true;
+}
+
+static void lane_queue(struct lane *lane, struct job *job)
+{
+    if (job->not_before.key) {
+        heap_add(&lane->timed, &job->not_before);
+    } else {
+        list_append(&lane->ready, &job->link);
+        lane->ready_count++;
+    }
+    job->lane = lane;
 }
 
 static uint64_t lane_next_time(const struct lane *lane)
 {
-    return list_empty(&lane->timed) ? FOREVER : job_of(lane->timed.next)->not_before;
+    return lane->timed ? lane->timed->key : FOREVER;
 }
 
+/* A job that falls due joins the queue at its end, so that polls cannot crowd out other work. */
 static struct job *lane_take(struct lane *lane)
 {
-    struct job *job = NULL;
+    struct job *job;
 
-    if (!list_empty(&lane->timed) && lane_next_time(lane) <= monotonic_ns())
-        job = job_of(lane->timed.next);
-    else if (!list_empty(&lane->ready))
-        job = job_of(lane->ready.next);
-    if (job)
-        lane_withdraw(job);
+    for (uint64_t now = lane->timed ? monotonic_ns() : 0; lane->timed && lane->timed->key <= now;) {
+        lane_withdraw(job = CONTAINER_OF(lane->timed, struct job, not_before));
+        lane_queue(lane, job);
+    }
+    if (list_empty(&lane->ready))
+        return NULL;
+    lane_withdraw(job = job_of(lane->ready.next));
     return job;
 }
 
@@ -88,20 +104,6 @@ static void lane_run_chore(struct lane *lane, struct chore *chore)
     engine_attend(op);
 }
 
-static void lane_start_chunk(struct lane *lane, struct chunk *chunk, struct started *started)
-{
-    pthread_mutex_unlock(&lane->engine->lock);
-    chunk->step.hop->start(&chunk->step);
-    pthread_mutex_lock(&lane->engine->lock);
-    if (chunk->step.outcome != STEP_PENDING) {
-        chunk_step_ended(chunk);
-        return;
-    }
-    list_append(&started->jobs, &chunk->job.link);
-    started->count++;
-    started->bytes += chunk->step.length;
-}
-
 static void lane_finish_oldest(struct lane *lane, struct started *started)
 {
     struct chunk *chunk = chunk_of(job_of(list_pop(&started->jobs)));
@@ -112,6 +114,25 @@ static void lane_finish_oldest(struct lane *lane, struct started *started)
     chunk->step.hop->finish(&chunk->step);
     pthread_mutex_lock(&lane->engine->lock);
     chunk_step_ended(chunk);
+}
+
+static void lane_start_chunk(struct lane *lane, struct chunk *chunk, struct started *started)
+{
+    do {
+        while (chunk->step.outcome == STEP_MUST_WAIT && started->count)
+            lane_finish_oldest(lane, started);
+        engine_advance(lane->engine);
+        pthread_mutex_unlock(&lane->engine->lock);
+        chunk->step.hop->start(&chunk->step);
+        pthread_mutex_lock(&lane->engine->lock);
+    } while (chunk->step.outcome == STEP_MUST_WAIT);
+    if (chunk->step.outcome != STEP_PENDING) {
+        chunk_step_ended(chunk);
+        return;
+    }
+    list_append(&started->jobs, &chunk->job.link);
+    started->count++;
+    started->bytes += chunk->step.length;
 }
 
 /* Does one thing; false if there was nothing to do. */
@@ -223,21 +244,14 @@ int lane_ensure_thread(struct lane *lane)
 
 int lane_post(struct lane *lane, struct job *job)
 {
-    struct list *before = job->not_before ? &lane->timed : &lane->ready;
-
     if (lane->thread_count < lane->max_threads && lane->ready_count >= lane->idle_count) {
         int error = lane_grow(lane);
 
         if (error && !lane->thread_count)
             return error;
     }
-    while (job->not_before && before->prev != &lane->timed &&
-           job_of(before->prev)->not_before > job->not_before)
-        before = before->prev;
-    list_append(before, &job->link);
-    job->lane = lane;
-    lane->ready_count += !job->not_before;
-    if (!job->not_before || lane->timed.next == &job->link)
+    lane_queue(lane, job);
+    if (!job->not_before.key || lane->timed == &job->not_before)
         lane_wake(lane);
     return 0;
 }

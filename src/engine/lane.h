@@ -6,6 +6,7 @@
 #ifndef ENGINE_LANE_H
 #define ENGINE_LANE_H
 
+#include "base/heap.h"
 #include "base/hop.h"
 
 #include <pthread.h>
@@ -15,15 +16,16 @@ struct job {
     struct list link;    /* in its lane's queue */
     struct list op_link; /* a chunk's, in op->chunks */
     struct op *op;
-    struct lane *lane;   /* while it is queued there */
-    uint64_t not_before; /* monotonic_ns(), or 0 */
+    struct lane *lane;            /* while it is queued there */
+    struct heap_entry not_before; /* its key is a monotonic_ns(), or 0 */
     bool is_chunk;
 };
 
 struct lane {
     struct engine *engine;
     const char *name;
-    struct list ready, timed;
+    struct list ready;
+    struct heap_entry *timed;
     unsigned ready_count;
     pthread_cond_t work;
     unsigned max_threads, thread_count, idle_count;

@@ -44,7 +44,7 @@ static void watch_polled(struct chore *chore, const struct fault *fault)
     if (fault && fault->code != -EINPROGRESS) {
         op_fail(op, fault);
     } else if (fault && !op->fault.code) {
-        chore->job.not_before =
+        chore->job.not_before.key =
             now + min_u64(max_u64((now - watch->since) / POLL_SHARE, POLL_MIN_NS), POLL_MAX_NS);
         chore_post(op, chore, watch->domain);
     }

@@ -48,6 +48,7 @@ void op_free(struct op *op)
         free(op->uses);
     if (op->pieces != op->inline_pieces)
         free(op->pieces);
+    free(op->refusal_buckets);
     free(op->dependencies);
     lane_join(&op->caller);
     free(op);
@@ -102,7 +103,8 @@ static bool op_move(struct op *op)
         }
         if (op->watch)
             op_withdraw_chore(op, &op->watch->chore);
-    } else if (!chunk && !op->chores && (op->offered = cutter_next(op)) && !scheduler_offer(op)) {
+    } else if (!chunk && !op->chores && op->caller.ready_count < QUEUE_DEPTH &&
+               (op->offered = cutter_next(op)) && !scheduler_offer(op)) {
         engine_give_chunk(op->engine, op->offered);
         op->offered = NULL;
         (void)fault_no_memory(&op->fault);

@@ -68,7 +68,7 @@ struct tally {
 
 /* A hop that was refused between two of the op's regions. */
 struct refusal {
-    struct refusal *next;
+    struct refusal *next, *same_bucket;
     uint32_t dst, src;
     struct ban ban;
     char text[ANYDMA_MESSAGE_SIZE];
@@ -129,6 +129,7 @@ struct op {
 
     enum op_state state;
     bool signals;        /* a queue of the caller's has waited for it */
+    bool lingers;        /* its end waits for another op's gate */
     bool stopped;        /* cancelled, or past its deadline */
     unsigned references; /* the caller's and the engine's */
     struct list link;    /* in engine->ops, and once ended perhaps in engine->completions */
@@ -145,11 +146,11 @@ struct op {
     size_t next_segment;
     struct piece *pieces; /* a stack */
     size_t piece_count, piece_capacity;
-    struct memo memos[2]; /* for bulk and for edges */
-    struct refusal *refusals;
-    struct chunk *offered; /* cut, and waiting in its flow for admission */
+    struct memo memos[2];             /* for bulk and for edges */
+    struct refusal *refusals;         /* the latest first */
+    struct refusal **refusal_buckets; /* one for each segment, once there is a refusal */
+    struct chunk *offered;            /* cut, and waiting in its flow for admission */
     struct list flow_link;
-    uint64_t rank;
 
     /* The result. */
     struct tally *tallies;

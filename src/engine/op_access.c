@@ -59,7 +59,8 @@ int engine_submit(struct op *op, struct fault *fault)
             region_hold(op->uses[i].region);
         op_link_dependencies(op);
         if (op->deadline != FOREVER) {
-            op->timeout = (struct chore){{.op = op, .not_before = op->deadline}, NULL, op_time_out};
+            op->timeout =
+                (struct chore){{.op = op, .not_before.key = op->deadline}, NULL, op_time_out};
             lane_post(&engine->lanes[LANE_TIMER], &op->timeout.job);
         }
         if (op->watch)
@@ -80,7 +81,7 @@ bool engine_wait(struct op *op, uint64_t deadline)
     pthread_mutex_lock(lock);
     /* Once a queue has been released, its owner must be able to read the status, so wait it out. */
     for (bool in_time = deadline; op->state != OP_ENDED;) {
-        if (op->state >= OP_SIGNALLING && op->signals)
+        if (op->state >= OP_SIGNALLING && op->signals && !op->lingers)
             thread_wait_until(&op->caller.work, lock, FOREVER);
         else if (in_time)
             in_time = thread_wait_until(&op->caller.work, lock, deadline);

@@ -7,7 +7,7 @@
 
 #define PRIORITY_COUNT 3
 #define FLOW_WINDOW_BYTES (32 * MIB)
-/* A chunk goes ahead of this many later ones for each level of priority, so none waits for ever. */
+/* A queue lets this many chunks go first for each level that it is down, and then has its turn. */
 #define PRIORITY_LEAD 64
 /* A flow can count on this share of the budget, however much its places hold through others. */
 #define FLOW_FLOOR_SHARE 16
@@ -15,8 +15,9 @@
 struct flow {
     struct list link;
     uintptr_t dst, src; /* places */
-    bool staged;
+    bool staged, on_caller;
     struct list waiting[PRIORITY_COUNT]; /* ops, by arrival */
+    uint64_t turns[PRIORITY_COUNT];      /* when each queue is due, in engine->admissions */
     unsigned waiting_count, chunk_count;
     uint64_t bytes, slot_bytes;
 };
@@ -26,12 +27,16 @@ static struct flow *flow_of(struct list *link)
     return CONTAINER_OF(link, struct flow, link);
 }
 
-static struct flow *flow_find(struct engine *engine, uintptr_t dst, uintptr_t src, bool staged)
+static struct flow *flow_find(struct engine *engine, uintptr_t dst, uintptr_t src,
+                              const struct chunk *chunk)
 {
+    bool staged = chunk->route.length > 1;
+
     list_for_each (at, &engine->flows) {
         struct flow *flow = flow_of(at);
 
-        if (flow->dst == dst && flow->src == src && flow->staged == staged)
+        if (flow->dst == dst && flow->src == src && flow->staged == staged &&
+            flow->on_caller == chunk->on_caller)
             return flow;
     }
 
@@ -42,6 +47,7 @@ static struct flow *flow_find(struct engine *engine, uintptr_t dst, uintptr_t sr
     flow->dst = dst;
     flow->src = src;
     flow->staged = staged;
+    flow->on_caller = chunk->on_caller;
     for (size_t i = 0; i < PRIORITY_COUNT; i++)
         list_init(&flow->waiting[i]);
     list_append(&engine->flows, &flow->link);
@@ -56,17 +62,33 @@ static void flow_free_if_idle(struct flow *flow)
     free(flow);
 }
 
+static unsigned op_level(const struct op *op)
+{
+    return (unsigned)(ANYDMA_PRIORITY_HIGH - op->priority);
+}
+
+static void flow_restart_turn(struct flow *flow, const struct op *op)
+{
+    flow->turns[op_level(op)] = op->engine->admissions + (uint64_t)op_level(op) * PRIORITY_LEAD;
+}
+
+static uint64_t op_turn(const struct op *op)
+{
+    return op->offered->flow->turns[op_level(op)];
+}
+
 bool scheduler_offer(struct op *op)
 {
     struct chunk *chunk = op->offered;
     const struct segment *segment = &op->segments[chunk->piece.segment];
-    unsigned level = (unsigned)(ANYDMA_PRIORITY_HIGH - op->priority);
+    unsigned level = op_level(op);
 
     chunk->flow = flow_find(op->engine, op->uses[segment->dst].region->place,
-                            op->uses[segment->src].region->place, chunk->route.length > 1);
+                            op->uses[segment->src].region->place, chunk);
     if (!chunk->flow)
         return false;
-    op->rank = op->engine->arrivals++ + (uint64_t)level * PRIORITY_LEAD;
+    if (list_empty(&chunk->flow->waiting[level]))
+        flow_restart_turn(chunk->flow, op);
     list_append(&chunk->flow->waiting[level], &op->flow_link);
     chunk->flow->waiting_count++;
     return true;
@@ -92,7 +114,7 @@ static struct op *flow_head(const struct flow *flow)
 
         struct op *op = CONTAINER_OF(flow->waiting[i].next, struct op, flow_link);
 
-        if (!head || op->rank < head->rank)
+        if (!head || op_turn(op) < op_turn(head))
             head = op;
     }
     return head;
@@ -171,16 +193,11 @@ static struct op *scheduler_best(const struct engine *engine, bool may_stage)
         const struct flow *flow = flow_of(at);
         struct op *head = flow_head(flow);
 
-        if (head && (may_stage || !flow->staged) && (!best || head->rank < best->rank) &&
+        if (head && (may_stage || !flow->staged) && (!best || op_turn(head) < op_turn(best)) &&
             flow_has_room(engine, flow, head->offered))
             best = head;
     }
     return best;
-}
-
-static uint64_t chunk_window_bytes(const struct chunk *chunk)
-{
-    return chunk->on_caller ? 0 : chunk->piece.length;
 }
 
 struct chunk *scheduler_admit(struct engine *engine)
@@ -195,8 +212,10 @@ struct chunk *scheduler_admit(struct engine *engine)
 
     struct chunk *chunk = op->offered;
 
+    engine->admissions++;
+    flow_restart_turn(chunk->flow, op);
     chunk->flow->chunk_count++;
-    chunk->flow->bytes += chunk_window_bytes(chunk);
+    chunk->flow->bytes += chunk->piece.length;
     chunk->flow->slot_bytes += chunk_slot_bytes(chunk);
     engine->slot_bytes += chunk_slot_bytes(chunk);
     scheduler_retract(op);
@@ -208,7 +227,7 @@ void scheduler_retire(struct engine *engine, struct chunk *chunk)
     slots_give(engine, chunk, chunk->route.length - 1);
     engine->slot_bytes -= chunk_slot_bytes(chunk);
     chunk->flow->slot_bytes -= chunk_slot_bytes(chunk);
-    chunk->flow->bytes -= chunk_window_bytes(chunk);
+    chunk->flow->bytes -= chunk->piece.length;
     chunk->flow->chunk_count--;
     flow_free_if_idle(chunk->flow);
 }

@@ -134,7 +134,8 @@ void use_dispose(struct op *op, struct use *use)
     use->chore.done = NULL;
     /* Unregistering host memory waits for gates, so it keeps off the threads that gated ops need.
      */
-    if (use->region->traits.flags & TRAIT_REGISTRABLE)
+    op->lingers |= use->region->borrowed_stable;
+    if (use->region->borrowed_stable)
         chore_post_to(op, &use->chore, &op->engine->lanes[LANE_DISPOSAL]);
     else
         chore_post(op, &use->chore, use->region->domain);

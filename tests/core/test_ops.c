@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define SIZE (3 * MB + 5)
@@ -57,6 +58,55 @@ static void dependencies_order_the_copies(void **state)
     finish(op, 0);
     assert_pattern(info_of(places[4]).pointer, SIZE, 1, 0);
     rig_close(&rig);
+}
+
+static void an_op_may_replace_the_one_that_it_depends_on(void **state)
+{
+    struct rig rig;
+
+    (void)state;
+    rig_open(&rig, "", 0);
+
+    anydma_region_t *host = rig_region(&rig, "host", 128, 1);
+    anydma_op_t *first = barrier(&rig), *op = first;
+    anydma_copy_opts_t opts = after(&op);
+
+    assert_ok(anydma_copy(host, 0, host, 64, 64, &opts, &op));
+    assert_status(anydma_op_wait(op, 50), -EINPROGRESS);
+    rig_let_go(&rig);
+    finish(op, 0);
+    finish(first, 0);
+    rig_close(&rig);
+}
+
+static void many_pending_events_do_not_crowd_out_another(void **state)
+{
+    enum {
+        COUNT = 5000
+    };
+    anydma_event_t fired = {.value = (uint64_t)eventfd(1, EFD_CLOEXEC)};
+    struct rlimit limit;
+    anydma_op_t *op;
+    struct rig rig;
+
+    (void)state;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    if (limit.rlim_max < COUNT + 100 || setrlimit(RLIMIT_NOFILE, &limit))
+        skip_because("this needs over 5000 descriptors");
+    rig_open(&rig, "", 0);
+
+    anydma_region_t *emu = rig_region(&rig, "emu:0", 1, 0);
+
+    for (int i = 0; i < COUNT; i++) {
+        assert_ok(anydma_op_from_event(emu, &(anydma_event_t){.value = (uint64_t)rig.hold}, &op));
+        anydma_op_release(op);
+    }
+    nap_ms(50);
+    assert_ok(anydma_op_from_event(emu, &fired, &op));
+    finish(op, 0);
+    rig_close(&rig);
+    close((int)fired.value);
 }
 
 static void a_failure_cancels_a_long_chain(void **state)
@@ -349,6 +399,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dependencies_order_the_copies),
+        cmocka_unit_test(an_op_may_replace_the_one_that_it_depends_on),
+        cmocka_unit_test(many_pending_events_do_not_crowd_out_another),
         cmocka_unit_test(a_failure_cancels_a_long_chain),
         cmocka_unit_test(a_cancelled_op_ends_only_when_it_has_drained),
         cmocka_unit_test(an_op_past_its_deadline_ends_only_when_it_has_drained),

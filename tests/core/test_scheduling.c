@@ -96,11 +96,69 @@ static void priority_goes_first_and_nothing_starves(void **state)
                      321);
 }
 
+static void priority_passes_a_backlog(void **state)
+{
+    enum {
+        COUNT = 3000
+    };
+    anydma_copy_opts_t opts = {.flags = ANYDMA_COPY_NOTIFY, .priority = ANYDMA_PRIORITY_LOW};
+    anydma_op_t *urgent, *op;
+    unsigned place = 0;
+    struct rig rig;
+
+    (void)state;
+    rig_open(&rig, "held", 0);
+
+    anydma_region_t *host = rig_region(&rig, "host", 64, 0),
+                    *emu = rig_region(&rig, "emu:0", 64 * KB, 0);
+
+    for (uint64_t i = 0; i < COUNT; i++)
+        post(emu, 8 + i * 8, host, 0, 8, &opts);
+    opts.priority = ANYDMA_PRIORITY_HIGH;
+    urgent = post(emu, 0, host, 0, 8, &opts);
+    rig_let_go(&rig);
+    for (unsigned i = 0; i <= COUNT; i++) {
+        assert_eventually(!anydma_completion_take(rig.dma, &op));
+        place = op == urgent ? i : place;
+        finish(op, 0);
+    }
+    /* Only what had been admitted to the device's queue is ahead of it. */
+    assert_in_range(place, 128, 130);
+    rig_close(&rig);
+}
+
+static void a_refresh_does_not_wait_for_the_backlog(void **state)
+{
+    anydma_op_t *ops[64];
+    struct rig rig;
+
+    (void)state;
+    rig_open(&rig, "rate=32M", 0);
+
+    anydma_region_t *host = rig_region(&rig, "host", MB, 1),
+                    *emu = rig_region(&rig, "emu:0", 64 * MB, 0);
+
+    for (uint64_t i = 0; i < LENGTH_OF(ops); i++)
+        ops[i] = post(emu, i * MB, host, 0, MB, NULL);
+    assert_ok(anydma_op_wait(ops[0], -1));
+    assert_ok(anydma_region_refresh(host, 0, 0));
+    assert_status(anydma_op_wait(ops[63], 0), -EINPROGRESS);
+    assert_ok(anydma_op_wait(ops[12], -1));
+    for (size_t i = 0; i < LENGTH_OF(ops); i++) {
+        anydma_op_cancel(ops[i]);
+        anydma_op_release(ops[i]);
+    }
+    assert_region(rig.dma, emu, 12 * MB, MB, 1, 0);
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_copies_share_a_tiny_budget),
         cmocka_unit_test(a_stalled_device_stalls_no_other),
+        cmocka_unit_test(priority_passes_a_backlog),
+        cmocka_unit_test(a_refresh_does_not_wait_for_the_backlog),
         cmocka_unit_test(priority_goes_first_and_nothing_starves),
     };
 

@@ -1,6 +1,7 @@
 /* Small mechanisms, each against a plain model. */
 #include "support/support.h"
 
+#include "base/heap.h"
 #include "base/quantity.h"
 #include "device/copy_contest.h"
 #include "device/stream_copy.h"
@@ -87,6 +88,27 @@ static void the_pool_gives_the_lowest_free_run(void **state)
     staging_pool_destroy(&pool);
 }
 
+static void the_heap_keeps_the_least_on_top(void **state)
+{
+    struct heap_entry entries[50] = {0}, *top = NULL;
+    uint64_t seed = 1;
+
+    (void)state;
+    for (int round = 0; round < 50000; round++) {
+        struct heap_entry *entry = top && round % 3 == 0 ? top : &entries[random_next(&seed) % 50];
+        uint64_t least = UINT64_MAX;
+
+        if (entry->key)
+            heap_remove(&top, entry);
+        entry->key = entry->key ? 0 : 1 + random_next(&seed) % 100;
+        if (entry->key)
+            heap_add(&top, entry);
+        for (size_t i = 0; i < LENGTH_OF(entries); i++)
+            least = entries[i].key && entries[i].key < least ? entries[i].key : least;
+        assert_int_equal(top ? top->key : UINT64_MAX, least);
+    }
+}
+
 static void quantities(void **state)
 {
     static const char *const gibibytes[] = {"1.5G", "1.5g", "1.5 GiB", "1536MB/s", "1610612736"};
@@ -111,6 +133,7 @@ int main(void)
         cmocka_unit_test(streaming_copies_are_exact_at_every_alignment),
         cmocka_unit_test(the_faster_copy_wins_and_can_lose_again),
         cmocka_unit_test(the_pool_gives_the_lowest_free_run),
+        cmocka_unit_test(the_heap_keeps_the_least_on_top),
         cmocka_unit_test(quantities),
     };
 
