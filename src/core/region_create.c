@@ -55,7 +55,7 @@ static void region_destroy(struct region *base)
      * Runtimes look registrations up by address. One that outlived the caller's pages would send
      * copies of whatever is mapped there next to the old ones, so this cannot be put off.
      */
-    while (region->borrowed_stable && (obstacle = registrations_drop_region(base))) {
+    while (base->borrowed_stable && (obstacle = registrations_drop_region(base))) {
         if (!calm_wait(obstacle, &ignored))
             calm_leave(obstacle);
     }
@@ -197,7 +197,7 @@ static void draft_declare_stable(struct draft *draft)
     if (!region->domain && (region->traits.flags & ANYDMA_TRAIT_PINNABLE) &&
         is_aligned((uintptr_t)region->cpu | region->size, pages_base_size())) {
         region->traits.flags |= TRAIT_REGISTRABLE;
-        draft->region->borrowed_stable = true;
+        region->borrowed_stable = true;
     }
 }
 
