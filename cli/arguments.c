@@ -49,6 +49,8 @@ static const struct option options[] = {
      "fail rather than stage or use the page cache"},
     {"--staged", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(staged),
      "stage even if there is a direct route"},
+    {"--p2p-writes", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(p2p_writes),
+     "let a disk fetch what it writes from device memory"},
     {"--route", NULL, "HOP,HOP", OPTION_LIST, OPTIONS_ROUTE, FIELD(routes),
      "force these hops; `anydma explain` lists them"},
     {"--staging", NULL, "SIZE", OPTION_SIZE, 0, FIELD(staging),
@@ -212,6 +214,8 @@ int arguments_copy_opts(const struct arguments *arguments, size_t leg, size_t le
         opts->flags |= ANYDMA_COPY_DIRECT_ONLY;
     if (arguments->staged)
         opts->flags |= ANYDMA_COPY_STAGED;
+    if (arguments->p2p_writes)
+        opts->flags |= ANYDMA_COPY_P2P_WRITE;
     if (routes->count > 1 && routes->count != leg_count)
         return fail_usage("--route was given %zu times, but this copy has %zu %s", routes->count,
                           leg_count, leg_count == 1 ? "leg" : "legs");

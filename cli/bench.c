@@ -52,6 +52,7 @@ static int bench_open_source_file(struct bench *bench)
 static int bench_open_destination_file(struct bench *bench)
 {
     const char *path = bench->to.operand;
+    unsigned flags = DESTINATION_IN_PLACE | (bench->arguments->p2p_writes ? DESTINATION_P2P : 0);
     struct stat old;
     int status;
 
@@ -62,7 +63,7 @@ static int bench_open_destination_file(struct bench *bench)
             return fail("%s exists; --force overwrites it", path);
     }
     status = destination_open(&bench->destination, path,
-                              bench->source.fd >= 0 ? &bench->source : NULL, DESTINATION_IN_PLACE);
+                              bench->source.fd >= 0 ? &bench->source : NULL, flags);
     if (status)
         return status;
     return file_region(bench->dma, bench->destination.file.fd, path, &bench->dst);

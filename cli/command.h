@@ -35,7 +35,7 @@ struct arguments {
     struct size_option size, block, staging;
     const char *costs, *scratch;
     bool help, version, json, no_io_uring;
-    bool direct_only, staged, durable;
+    bool direct_only, staged, p2p_writes, durable;
     bool verify, verbose, in_place;
     bool random, cold, force;
 };

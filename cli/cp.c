@@ -66,7 +66,8 @@ static int copy_open(struct copy *copy, anydma_t *dma)
 {
     const struct arguments *arguments = copy->arguments;
     unsigned flags = (arguments->in_place ? DESTINATION_IN_PLACE : 0) |
-                     (arguments->verify ? DESTINATION_READ_BACK : 0);
+                     (arguments->verify ? DESTINATION_READ_BACK : 0) |
+                     (arguments->p2p_writes ? DESTINATION_P2P : 0);
     int status = file_open(&copy->source, arguments->operands.items[0], O_RDONLY);
 
     if (status)

@@ -60,15 +60,17 @@ static int destination_open_itself(struct destination *destination, const char *
                                    unsigned flags)
 {
     mode_t mode = destination->old.st_mode;
+    bool seekable = S_ISREG(mode) || S_ISBLK(mode);
     bool read_back = flags & DESTINATION_READ_BACK;
+    bool reads = read_back || (flags & DESTINATION_P2P && seekable);
     int status;
 
     /* Before opening too, which for a FIFO would disturb its other end. */
-    if (read_back && !S_ISREG(mode) && !S_ISBLK(mode))
+    if (read_back && !seekable)
         return read_back_fail(path);
     /* O_EXCL refuses a block device that is mounted or otherwise in use. */
     status = file_open(&destination->file, path,
-                       (read_back ? O_RDWR : O_WRONLY) | (S_ISBLK(mode) ? O_EXCL : 0));
+                       (reads ? O_RDWR : O_WRONLY) | (S_ISBLK(mode) ? O_EXCL : 0));
     /* A memory file has no blocks either, but is as good as any other. */
     if (!status && S_ISREG(mode) && fcntl(destination->file.fd, F_GET_SEALS) >= 0)
         destination->file.stream = false;

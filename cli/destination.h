@@ -7,6 +7,7 @@
 enum destination_flag {
     DESTINATION_IN_PLACE = 1 << 0,  /* write into a file that exists */
     DESTINATION_READ_BACK = 1 << 1, /* open it for reading too, and refuse a stream */
+    DESTINATION_P2P = 1 << 2, /* likewise, for the first-use check, but take a stream as it is */
 };
 
 struct destination {

@@ -27,7 +27,7 @@ struct answer {
 };
 
 /* Opens the destination as it is; or if it is yet to be made, a nameless file in its place. */
-static int destination_sample(struct file *file, const char *path)
+static int destination_sample(struct file *file, const char *path, bool p2p)
 {
     struct stat status;
     bool exists = !stat(path, &status);
@@ -35,7 +35,7 @@ static int destination_sample(struct file *file, const char *path)
     int fd;
 
     if (exists ? !S_ISDIR(status.st_mode) : errno != ENOENT)
-        return file_open(file, path, O_WRONLY | O_NONBLOCK);
+        return file_open(file, path, (p2p ? O_RDWR : O_WRONLY) | O_NONBLOCK);
     folder = exists ? text_format("%s", path) : path_folder(path);
     fd = scratch_open(folder);
     free(folder);
@@ -53,7 +53,8 @@ static int question_open_end(struct question *question, anydma_t *dma, bool sour
         return device_allocate(dma, place_name(place), SAMPLE_BYTES, region);
     /* O_NONBLOCK, or a FIFO would wait for its other end. */
     status = source ? file_open(&file, place->operand, O_RDONLY | O_NONBLOCK)
-                    : destination_sample(&file, place->operand);
+                    : destination_sample(&file, place->operand,
+                                         question->opts.flags & ANYDMA_COPY_P2P_WRITE);
     if (status)
         return status;
     fcntl(file.fd, F_SETFL, 0);

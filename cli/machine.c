@@ -44,6 +44,7 @@ void machine_add_device(json_t *report, const anydma_device_info_t *device)
         [ANYDMA_DEVICE_FPGA] = "fpga",
         [ANYDMA_DEVICE_CPU] = "cpu",
         [ANYDMA_DEVICE_EMULATED] = "emulated",
+        [ANYDMA_DEVICE_P2P_MEMORY] = "p2p-memory",
     };
     json_t *entry = append_object(json_object_get(report, "devices"));
 

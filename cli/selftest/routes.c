@@ -9,9 +9,13 @@
 #include <string.h>
 
 #define MAX_ROUTES 32
-#define BULK_BYTES                                                                                 \
-    (64 * KIB) /* a shorter copy may be all head and tail, which go their own way                  \
-                */
+/* A shorter copy may be all head and tail, which go their own way. */
+#define BULK_BYTES (64 * KIB)
+/* The only files that are written are scratch files, so this is the place to try p2p writes. */
+#define PAIR_OPTS                                                                                  \
+    {                                                                                              \
+        .struct_size = sizeof(anydma_copy_opts_t), .flags = ANYDMA_COPY_P2P_WRITE                  \
+    }
 
 /* Around a block, a page and a chunk; with offsets that agree and that do not. Largest last. */
 static const struct span spans[] = {
@@ -33,7 +37,7 @@ static const struct span spans[] = {
 struct pair {
     struct suite *suite;
     struct area src, dst;
-    struct verdict planned;
+    struct verdict planned, direct;
     struct verdict forced[MAX_ROUTES]; /* one for each route, named by its hops */
     size_t forced_count;
 };
@@ -78,7 +82,7 @@ static bool pair_try_blocking(struct pair *pair, struct span span)
 
 static bool pair_try_forced(const struct pair *pair, struct span span, struct verdict *verdict)
 {
-    anydma_copy_opts_t opts = ANYDMA_INIT(anydma_copy_opts_t);
+    anydma_copy_opts_t opts = PAIR_OPTS;
     anydma_result_t result = ANYDMA_INIT(anydma_result_t);
     struct joined route = route_text(verdict->hops);
     anydma_op_t *op;
@@ -126,9 +130,10 @@ static void pair_try_route(struct pair *pair, struct span span, const anydma_rou
 static void pair_try_routes(struct pair *pair, struct span span)
 {
     anydma_segment_t segment = span_segment(&pair->dst, &pair->src, span);
+    const anydma_copy_opts_t opts = PAIR_OPTS;
     anydma_plan_t *plan;
     int status = anydma_explain(segment.dst, segment.dst_offset, segment.src, segment.src_offset,
-                                segment.length, NULL, &plan);
+                                segment.length, &opts, &plan);
 
     if (!verdict_expect(&pair->planned, status, 0, "explaining"))
         return;
@@ -143,10 +148,34 @@ static void pair_try_routes(struct pair *pair, struct span span)
     anydma_plan_release(plan);
 }
 
-static void pair_try(struct pair *pair)
+/* Whether the disk and the device reach each other; if not, the report says what is in the way. */
+static bool pair_try_direct(struct pair *pair)
+{
+    static const struct span span = {0, 0, 2 * MIB};
+    anydma_copy_opts_t opts = PAIR_OPTS;
+    anydma_result_t result = ANYDMA_INIT(anydma_result_t);
+    struct verdict *verdict = &pair->direct;
+    int status;
+
+    if (!pair_arm(pair, span, verdict))
+        return false;
+    opts.flags |= ANYDMA_COPY_DIRECT_ONLY;
+    opts.result = &result;
+    status = span_copy(&pair->dst, &pair->src, span, &opts, NULL);
+    if (status == -ENOTSUP)
+        return verdict_skip(verdict, "%s", anydma_last_error());
+    memcpy(verdict->hops, result.route, sizeof(verdict->hops));
+    verdict->direct = result.direct;
+    if (!status && result.direct_bytes != span.length)
+        return verdict_fail(verdict, "only %" PRIu64 " bytes went direct", result.direct_bytes);
+    return verdict_expect(verdict, status, 0, "a direct-only copy") &&
+           span_check(pair->suite, &pair->dst, span, true, verdict);
+}
+
+static bool pair_try(struct pair *pair)
 {
     if (!area_fill(pair->suite, &pair->src, &pair->planned))
-        return;
+        return false;
     for (size_t i = 0; i < COUNT_OF(spans); i++) {
         if (pair->planned.outcome == OUTCOME_PASSED)
             pair_try_blocking(pair, spans[i]);
@@ -155,12 +184,14 @@ static void pair_try(struct pair *pair)
     }
     if (pair->planned.outcome == OUTCOME_PASSED)
         area_holds(pair->suite, &pair->src, 0, pair->suite->data, AREA_BYTES, &pair->planned);
+    return true;
 }
 
 void routes_check(struct suite *suite, const struct subject *from, const struct subject *to)
 {
     struct pair pair = {.suite = suite, .dst = AREA_CLOSED};
     char *name = text_format("%s -> %s", from->name, to ? to->name : "itself");
+    bool with_disk = false;
 
     if (area_open(suite, from, to ? 1 : 2, &pair.src, &pair.planned) &&
         (!to || area_open(suite, to, 1, &pair.dst, &pair.planned))) {
@@ -168,7 +199,9 @@ void routes_check(struct suite *suite, const struct subject *from, const struct 
             pair.dst = pair.src;
             pair.dst.base = AREA_BYTES;
         }
-        pair_try(&pair);
+        with_disk = pair_try(&pair) && (pair.src.fd < 0) != (pair.dst.fd < 0);
+        if (with_disk)
+            pair_try_direct(&pair);
     }
     if (to)
         area_close(&pair.dst);
@@ -177,5 +210,7 @@ void routes_check(struct suite *suite, const struct subject *from, const struct 
     suite_record(suite, name, "planned", &pair.planned);
     for (size_t i = 0; i < pair.forced_count; i++)
         suite_record(suite, name, "forced", &pair.forced[i]);
+    if (with_disk)
+        suite_record(suite, name, "direct", &pair.direct);
     free(name);
 }

@@ -116,6 +116,8 @@ const struct traits *disk_p2p_quote(const struct traits *dst, const struct trait
     if (!quote->refusal && !reading && !(file->flags & TRAIT_P2P_WRITE))
         quote->refusal =
             "writes to a disk over p2p are opt-in (--p2p-writes, ANYDMA_COPY_P2P_WRITE)";
+    if (!quote->refusal && (file->flags & TRAIT_WRITE_ONLY))
+        quote->refusal = "the file was opened write-only, so a p2p write cannot be checked";
     return memory;
 }
 

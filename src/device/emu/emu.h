@@ -6,7 +6,7 @@
 
 struct emu_device {
     /* Switches. */
-    bool mapped, bar, pinnable, bracketed, dmabuf, needs_import, p2p, p2p_zeros, corrupt;
+    bool mapped, bar, p2p_io, pinnable, bracketed, dmabuf, needs_import, p2p, p2p_zeros, corrupt;
     /* Amounts; a negative one is not set. */
     double rate, download_rate, p2p_rate, latency, memory, fail_after, hold_fd;
 

@@ -19,6 +19,7 @@ static const struct setting {
 } settings[] = {
     {"mapped", offsetof(struct emu_device, mapped), NULL},
     {"bar", offsetof(struct emu_device, bar), NULL},
+    {"p2p-io", offsetof(struct emu_device, p2p_io), NULL},
     {"pinnable", offsetof(struct emu_device, pinnable), NULL},
     {"bracketed", offsetof(struct emu_device, bracketed), NULL},
     {"dmabuf", offsetof(struct emu_device, dmabuf), NULL},
@@ -64,6 +65,8 @@ uint64_t emu_flags(const struct emu_device *emu, uint64_t wanted)
         return flags | ANYDMA_TRAIT_MIGRATING | ANYDMA_TRAIT_CPU_MAPPED;
     if (emu->pinnable || (wanted & (ANYDMA_TRAIT_HOST_MEMORY | ANYDMA_TRAIT_PINNABLE)))
         flags |= TRAITS_OF_HOST;
+    else if (emu->p2p_io)
+        flags |= ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_P2P_IO;
     else if (emu->bar)
         flags |= ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED;
     else if (emu->mapped)
