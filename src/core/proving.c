@@ -80,7 +80,7 @@ static int disk_hop_prove(struct engine *engine, const struct hop *hop, const st
 {
     pthread_mutex_lock(&engine->lock);
 
-    const struct disk_verdict *verdict = disk_verdict_find(engine, hop, dst->region, src->region);
+    const struct disk_verdict *verdict = disk_verdict_find(engine, hop, dst, src);
     int code =
         verdict && *verdict->refusal ? fault_set(fault, -ENOTSUP, 0, "%s", verdict->refusal) : 0;
 

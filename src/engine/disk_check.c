@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define WITNESS_SIZE (64 * KIB)
 #define WITNESS_TRIES 16
@@ -27,49 +28,88 @@ struct check {
     struct fault *fault;
 };
 
-/* A device's path to a disk does not change; nor does a stable region's. Otherwise 0. */
+/* Stable memory's own, which no place has; otherwise 0. */
 static uint64_t region_identity(const struct region *region)
 {
-    if (region->place)
-        return region->place;
     return region->traits.flags & ANYDMA_TRAIT_STABLE ? (uint64_t)1 << 63 | region->serial : 0;
 }
 
-const struct disk_verdict *disk_verdict_find(struct engine *engine, const struct hop *hop,
-                                             const struct region *dst, const struct region *src)
+/*
+ * Equal for regions that have one path to the other end. A filesystem has the device number of its
+ * disk, but not its abilities; and a device's host memory says nothing of its BAR.
+ */
+static uint64_t path_identity(const struct use *use)
 {
+    const struct region *region = use->region;
+    bool variant =
+        region->file ? region->file->type == S_IFBLK : use->traits.flags & ANYDMA_TRAIT_HOST_MEMORY;
+
+    if (!region->place)
+        return region_identity(region);
+    return ((uint64_t)region->place << 1 | variant) & INT64_MAX;
+}
+
+static bool use_is(const struct use *use, uint64_t identity)
+{
+    return identity == path_identity(use) || identity == region_identity(use->region);
+}
+
+const struct disk_verdict *disk_verdict_find(struct engine *engine, const struct hop *hop,
+                                             const struct use *dst, const struct use *src)
+{
+    const struct disk_verdict *found = NULL;
+
+    /* A failure outranks a pass, which may be of another region or another thread. */
     list_for_each (at, &engine->disk_verdicts) {
         const struct disk_verdict *verdict = CONTAINER_OF(at, struct disk_verdict, link);
 
-        if (verdict->hop == hop && verdict->dst == region_identity(dst) &&
-            verdict->src == region_identity(src))
-            return verdict;
+        if (verdict->hop == hop && use_is(dst, verdict->dst) && use_is(src, verdict->src) &&
+            (!found || *verdict->refusal))
+            found = verdict;
     }
-    return NULL;
+    return found;
 }
 
-static void verdict_record(const struct check *check, const char *refusal)
+static void verdict_add(const struct check *check, uint64_t dst, uint64_t src, const char *refusal)
 {
     struct engine *engine = check->engine;
-    const struct junction *junction = check->junction;
-    uint64_t dst = region_identity(junction->dst.region),
-             src = region_identity(junction->src.region);
     struct disk_verdict *verdict = dst && src ? malloc(sizeof *verdict) : NULL;
 
     if (!verdict)
         return;
-    *verdict = (struct disk_verdict){.hop = junction->hop, .dst = dst, .src = src};
+    *verdict = (struct disk_verdict){.hop = check->junction->hop, .dst = dst, .src = src};
     snprintf(verdict->refusal, sizeof verdict->refusal, "%s", refusal);
     pthread_mutex_lock(&engine->lock);
-    /* A failure goes in front, to outrank a pass that another thread recorded meanwhile. */
-    list_append(*refusal ? engine->disk_verdicts.next : &engine->disk_verdicts, &verdict->link);
-    if (++engine->disk_verdict_count > MAX_VERDICTS) {
-        verdict = CONTAINER_OF(engine->disk_verdicts.prev, struct disk_verdict, link);
-        list_remove(&verdict->link);
-        free(verdict);
-        engine->disk_verdict_count--;
-    }
+    list_append(&engine->disk_verdicts, &verdict->link);
+    if (engine->disk_verdict_count == MAX_VERDICTS)
+        free(CONTAINER_OF(list_pop(&engine->disk_verdicts), struct disk_verdict, link));
+    else
+        engine->disk_verdict_count++;
     pthread_mutex_unlock(&engine->lock);
+}
+
+/*
+ * Right bytes and wrong ones both speak for the whole path, and wrong ones for both directions: a
+ * write could fetch the witness from the very place to which a read has just misdelivered it.
+ */
+static void verdict_record(const struct check *check, const char *refusal)
+{
+    uint64_t to = path_identity(&check->junction->dst), from = path_identity(&check->junction->src);
+
+    verdict_add(check, to, from, refusal);
+    if (*refusal)
+        verdict_add(check, from, to, refusal);
+}
+
+/* A refusal may be of this buffer alone, and movable memory may be another buffer next time. */
+static int verdict_record_refusal(const struct check *check)
+{
+    const struct use *dst = &check->junction->dst, *src = &check->junction->src;
+
+    verdict_add(check, dst->region->file ? path_identity(dst) : region_identity(dst->region),
+                src->region->file ? path_identity(src) : region_identity(src->region),
+                check->fault->text);
+    return -ENOTSUP;
 }
 
 /* A blocking copy of one witness: by the hop on trial, or by any route but a disk's p2p. */
@@ -147,26 +187,22 @@ static int check_find_witness(struct check *check)
                      junction->src.region->label);
 }
 
-static int check_run(struct check *check)
+static int check_try_hop(const struct check *check, uint64_t src_offset)
 {
     const struct junction *junction = check->junction;
-    const struct use *dst = &junction->dst;
-    unsigned char *witness = check->scratch.cpu, *other = witness + WITNESS_SIZE;
-    int code = check_find_witness(check);
 
-    for (uint64_t i = 0; !code && i < check->length; i++)
-        other[i] = (unsigned char)~witness[i];
-    if (code ||
-        (code = check_copy(check, dst, junction->dst_offset, &check->host, WITNESS_SIZE, false)))
-        return code;
-    code =
-        check_copy(check, dst, junction->dst_offset, &junction->src, check->witness_offset, true);
-    /* Movable memory may be of another kind next time, so a refusal does not speak for it. */
-    if (code == -ENOTSUP &&
-        ((dst->traits.flags | junction->src.traits.flags) & ANYDMA_TRAIT_STABLE))
-        verdict_record(check, check->fault->text);
-    if (code ||
-        (code = check_copy(check, &check->host, WITNESS_SIZE, dst, junction->dst_offset, false)))
+    return check_copy(check, &junction->dst, junction->dst_offset, &junction->src, src_offset,
+                      true);
+}
+
+static int check_compare(const struct check *check)
+{
+    const struct junction *junction = check->junction;
+    const unsigned char *witness = check->scratch.cpu, *other = witness + WITNESS_SIZE;
+    int code =
+        check_copy(check, &check->host, WITNESS_SIZE, &junction->dst, junction->dst_offset, false);
+
+    if (code)
         return code;
     if (!memcmp(witness, other, check->length)) {
         verdict_record(check, "");
@@ -182,6 +218,34 @@ static int check_run(struct check *check)
     if (steady)
         verdict_record(check, check->fault->text);
     return -ENOTSUP;
+}
+
+static int check_run(struct check *check)
+{
+    const struct junction *junction = check->junction;
+    unsigned char *witness = check->scratch.cpu, *other = witness + WITNESS_SIZE;
+    int code;
+
+    /* First of all, so that a hop that is refused outright leaves the destination as it was. */
+    if (check_try_hop(check, junction->src_offset) == -ENOTSUP)
+        return verdict_record_refusal(check);
+    if ((code = check_find_witness(check)))
+        return code;
+    for (uint64_t i = 0; i < check->length; i++)
+        other[i] = (unsigned char)~witness[i];
+    if ((code = check_copy(check, &junction->dst, junction->dst_offset, &check->host, WITNESS_SIZE,
+                           false)))
+        return code;
+    code = check_try_hop(check, check->witness_offset);
+    /* The same block has just gone the ordinary way, so this is the path's fault, not the medium's.
+     */
+    if (code == -EIO)
+        fault_format(check->fault, code = -ENOTSUP, 0,
+                     "it failed its first-use check with an I/O error that the ordinary route does "
+                     "not have; look at the IOMMU and ACS in `anydma info`");
+    if (code == -ENOTSUP)
+        return verdict_record_refusal(check);
+    return code ? code : check_compare(check);
 }
 
 int disk_check(struct engine *engine, struct junction *junction, struct fault *fault)

@@ -107,7 +107,7 @@ struct chunk *engine_take_chunk(struct op *op);
 void engine_give_chunk(struct engine *engine, struct chunk *chunk);
 
 const struct disk_verdict *disk_verdict_find(struct engine *engine, const struct hop *hop,
-                                             const struct region *dst, const struct region *src);
+                                             const struct use *dst, const struct use *src);
 
 void op_inherit_failure(struct op *op, const struct op *dependency);
 void watch_start(struct op *op);

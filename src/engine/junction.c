@@ -1,5 +1,4 @@
-/* Opens a disk's p2p hop for a pair of an op's regions before its first chunk, and closes it after.
- */
+/* Opens a disk's p2p hop for a pair of an op's regions, and closes it after their last chunk. */
 #include "engine/engine.h"
 
 #include "base/arith.h"
@@ -63,11 +62,16 @@ static int junction_open(struct chore *chore, struct fault *fault)
 static void junction_opened(struct chore *chore, const struct fault *fault)
 {
     const struct junction *junction = junction_of(chore);
+    struct op *op = chore->job.op;
 
-    if (fault && fault->code == -ENOTSUP)
-        cutter_refuse(chore->job.op, junction->segment, junction->hop, fault->text);
-    else if (fault)
-        op_fail(chore->job.op, fault);
+    if (!fault || op->stopped)
+        return;
+    if (fault->code == -ENOTSUP) {
+        cutter_refuse(op, junction->segment, junction->hop, fault->text);
+        return;
+    }
+    op->segments[junction->segment - op->segments].error = fault->code;
+    op_fail(op, fault);
 }
 
 /* The check makes blocking copies, so it keeps off the threads that run their steps. */
@@ -101,8 +105,7 @@ struct junction *junction_ready(struct op *op, const struct piece *piece, const 
     if (junction)
         return junction;
 
-    const struct disk_verdict *verdict =
-        disk_verdict_find(op->engine, hop, dst->region, src->region);
+    const struct disk_verdict *verdict = disk_verdict_find(op->engine, hop, dst, src);
     struct fault fault;
 
     if (verdict && *verdict->refusal) {

@@ -36,7 +36,6 @@ void ring_buffers_refresh(struct ring_buffers *buffers, uint64_t offset, uint64_
         atomic_fetch_add(&buffers->windows[i].wanted, 1);
 }
 
-/* The kernel keeps a replaced buffer for the requests that already use it. */
 static bool buffer_table_set(struct buffer_table *table, int index, void *base, uint64_t length)
 {
     struct iovec range = {base, length};
@@ -56,11 +55,22 @@ int buffer_table_take(struct buffer_table *table)
 
 void buffer_table_give(struct buffer_table *table, int index)
 {
-    /* A queued request names its buffer by index, so the kernel must have it before a reuse. */
-    if (io_uring_sq_ready(table->uring))
-        io_uring_submit_and_get_events(table->uring);
-    if (!io_uring_sq_ready(table->uring) && buffer_table_set(table, index, NULL, 0))
+    struct table_entry *entry = &table->entries[index];
+
+    entry->given_back = entry->requests;
+    if (!entry->requests && buffer_table_set(table, index, NULL, 0))
         table->free_indexes[table->free_count++] = (uint16_t)index;
+}
+
+void buffer_table_request_queued(struct buffer_table *table, int index)
+{
+    table->entries[index].requests++;
+}
+
+void buffer_table_request_ended(struct buffer_table *table, int index)
+{
+    if (!--table->entries[index].requests && table->entries[index].given_back)
+        buffer_table_give(table, index);
 }
 
 static void window_unregister(struct buffer_table *table, struct ring_buffers *buffers,

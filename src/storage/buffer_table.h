@@ -31,6 +31,10 @@ struct buffer_table {
     bool tried;
     unsigned free_count;
     uint16_t free_indexes[BUFFER_TABLE_SIZE];
+    struct table_entry {
+        uint16_t requests; /* in flight */
+        bool given_back;
+    } entries[BUFFER_TABLE_SIZE];
     atomic_uint_least64_t registered_bytes;
 };
 
@@ -40,6 +44,13 @@ void ring_buffers_refresh(struct ring_buffers *buffers, uint64_t offset, uint64_
 /* An empty entry, or -1; and emptying one to give it back. */
 int buffer_table_take(struct buffer_table *table);
 void buffer_table_give(struct buffer_table *table, int index);
+
+/*
+ * The kernel looks a request's entry up only when it issues the request, which may be later and on
+ * a worker. So an entry that is given back stays as it is until its last request has ended.
+ */
+void buffer_table_request_queued(struct buffer_table *table, int index);
+void buffer_table_request_ended(struct buffer_table *table, int index);
 
 /* The fixed buffer that holds a range, or -1 if the kernel is to pin it for this one call. */
 int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, uint64_t offset,

@@ -4,7 +4,11 @@
 #include "device/registration.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+/* The block layer has 32 bits for an offset in a dma-buf, and not every kernel checks for that. */
+#define MAX_DMABUF_SIZE UINT32_MAX
 
 /* The kernel's interface, which headers before Linux 7.4 lack. */
 #define UPDATE_EXTENDED (1U << 1)
@@ -35,11 +39,26 @@ struct binding {
     int index;
 };
 
-static const char file_owner, export_owner;
+static const char target_owner, export_owner;
 
-static void file_mark_destroy(struct attachment *attachment)
+static void target_destroy(struct attachment *attachment)
 {
-    free(attachment);
+    free(CONTAINER_OF(attachment, struct dmabuf_target, attachment));
+}
+
+static struct dmabuf_target *target_open(struct region *file)
+{
+    struct attachment *attachment = attachment_find(file, &target_owner);
+
+    if (!attachment) {
+        struct dmabuf_target *target = calloc(1, sizeof *target);
+
+        if (!target)
+            return NULL;
+        attachment_init(&target->attachment, &target_owner, target_destroy);
+        attachment = attachment_keep(file, &target->attachment);
+    }
+    return CONTAINER_OF(attachment, struct dmabuf_target, attachment);
 }
 
 static void export_destroy(struct attachment *attachment)
@@ -50,69 +69,87 @@ static void export_destroy(struct attachment *attachment)
     free(export);
 }
 
+static struct attachment *export_create(struct region *memory, uint64_t offset, uint64_t length,
+                                        struct fault *fault)
+{
+    struct dmabuf_export *export = malloc(sizeof *export);
+    struct stat status;
+
+    if (export ? region_export(memory, offset, length, &export->fd, &export->shift, fault)
+               : fault_no_memory(fault)) {
+        free(export);
+        return NULL;
+    }
+    export->size = fstat(export->fd, &status) ? UINT64_MAX : (uint64_t)status.st_size;
+    attachment_init(&export->attachment, &export_owner, export_destroy);
+    return &export->attachment;
+}
+
 static int export_open(struct dmabuf_pair *pair, const struct pairing *pairing, struct fault *fault)
 {
     struct region *memory = pairing->memory.region;
-    struct attachment *attachment = pair->passing ? NULL : attachment_find(memory, &export_owner);
+    struct attachment *attachment =
+        pair->passing ? export_create(memory, pairing->memory.offset, pairing->length, fault)
+                      : attachment_find(memory, &export_owner);
 
-    if (!attachment) {
-        struct dmabuf_export *export = malloc(sizeof *export);
-        int code = export ? region_export(memory, pair->passing ? pairing->memory.offset : 0,
-                                          pair->passing ? pairing->length : memory->size,
-                                          &export->fd, &export->shift, fault)
-                          : fault_no_memory(fault);
-
-        if (code) {
-            free(export);
-            return code;
-        }
-        attachment_init(attachment = &export->attachment, &export_owner, export_destroy);
-        if (!pair->passing)
-            attachment = attachment_keep(memory, attachment);
-    }
+    if (!attachment && !pair->passing &&
+        (attachment = export_create(memory, 0, memory->size, fault)))
+        attachment = attachment_keep(memory, attachment);
+    if (!attachment)
+        return fault->code = -ENOTSUP;
     pair->export = CONTAINER_OF(attachment, struct dmabuf_export, attachment);
-    return 0;
+    if (pair->export->size <= MAX_DMABUF_SIZE)
+        return 0;
+    attachment_release(attachment);
+    return fault_set(fault, -ENOTSUP, 0,
+                     "the kernel does no I/O on a dma-buf of 4 GiB or more; make several smaller "
+                     "allocations");
 }
 
-static struct attachment *file_mark(struct region *file)
+const char *dmabuf_refusal(int error)
 {
-    struct attachment *mark = attachment_find(file, &file_owner);
-
-    if (mark || !(mark = malloc(sizeof *mark)))
-        return mark;
-    attachment_init(mark, &file_owner, file_mark_destroy);
-    return attachment_keep(file, mark);
+    if (error == EOPNOTSUPP)
+        return "this filesystem or disk takes no dma-buf I/O (in Linux 7.4 only a raw PCIe NVMe "
+               "device does), or the device's driver will not share the memory with it";
+    return "the kernel would not register the dma-buf for this disk";
 }
 
 int dmabuf_pair_open(const struct pairing *pairing, void **state, struct fault *fault)
 {
     struct dmabuf_pair *pair = malloc(sizeof *pair);
+    int code;
 
-    if (!pair || !(pair->file = file_mark(pairing->file))) {
+    if (!pair || !(pair->target = target_open(pairing->file))) {
         free(pair);
         return fault_no_memory(fault);
     }
     pair->port = pairing->port;
+    pair->place = pairing->memory.region->place;
     pair->passing = !(pairing->memory.flags & ANYDMA_TRAIT_STABLE);
-    if (!export_open(pair, pairing, fault)) {
+    if (pair->place && pair->place == pair->target->refused_place)
+        code = fault_set(fault, -ENOTSUP, 0, "%s", dmabuf_refusal(EOPNOTSUPP));
+    else
+        code = export_open(pair, pairing, fault);
+    if (!code) {
         *state = pair;
         return 0;
     }
-    attachment_release(pair->file);
+    attachment_release(&pair->target->attachment);
     free(pair);
-    return fault->code = -ENOTSUP;
+    return code;
 }
 
 void dmabuf_pair_close(void *state)
 {
     struct dmabuf_pair *pair = state;
 
-    if (pair->passing) {
+    if (pair->passing)
         pair->export->attachment.stale = true;
+    /* After a refresh in mid-copy, the op has registered again what the ring had swept. */
+    if (pair->export->attachment.stale || pair->target->attachment.stale)
         pair->port->wake(pair->port);
-    }
     attachment_release(&pair->export->attachment);
-    attachment_release(pair->file);
+    attachment_release(&pair->target->attachment);
     free(pair);
 }
 
@@ -166,14 +203,16 @@ static int binding_add(struct dmabuf_table *table, const struct dmabuf_pair *pai
 
     int code = index < 0 ? -ENOMEM : descriptor_set(table->buffers->uring, index, &descriptor);
 
+    if (code == -EOPNOTSUPP)
+        pair->target->refused_place = pair->place;
     if (code && index >= 0)
         buffer_table_give(table->buffers, index);
     if (code) {
         free(binding);
         return code;
     }
-    *binding =
-        (struct binding){.file = pair->file, .export = &pair->export->attachment, .index = index};
+    *binding = (struct binding){
+        .file = &pair->target->attachment, .export = &pair->export->attachment, .index = index};
     attachment_hold(binding->file);
     attachment_hold(binding->export);
     list_append(table->bindings.next, &binding->link);
@@ -185,7 +224,8 @@ int dmabuf_table_find(struct dmabuf_table *table, const struct dmabuf_pair *pair
     list_for_each (at, &table->bindings) {
         const struct binding *binding = CONTAINER_OF(at, struct binding, link);
 
-        if (binding->file == pair->file && binding->export == &pair->export->attachment) {
+        if (binding->file == &pair->target->attachment &&
+            binding->export == &pair->export->attachment) {
             list_remove(at);
             list_append(table->bindings.next, at);
             return binding->index;

@@ -91,11 +91,14 @@ void file_io_refuse_p2p(struct step *step, int error, const char *cause)
     step->outcome = STEP_REFUSED;
 }
 
-/* A disk that cannot reach the memory gives EREMOTEIO, or EINVAL since Linux 6.17. */
+/*
+ * A disk that cannot reach the memory gives EREMOTEIO, or EINVAL since Linux 6.17. ENOENT is from
+ * a dma-buf that the disk let go of when it was shut down, as for a suspend.
+ */
 static bool error_refuses_p2p(int error)
 {
     return error == EREMOTEIO || error == EINVAL || error == EOPNOTSUPP || error == EFAULT ||
-           error == ENOMEM;
+           error == ENOMEM || error == ENOENT;
 }
 
 static void file_io_error(struct step *step, int error)

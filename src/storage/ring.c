@@ -137,11 +137,7 @@ static bool ring_find_buffer(struct ring *ring, struct step *step, const struct 
     *fixed = dmabuf_table_find(&ring->dmabufs, pair, call->fd);
     if (*fixed >= 0)
         return true;
-    file_io_refuse_p2p(
-        step, -*fixed,
-        *fixed == -EOPNOTSUPP || *fixed == -EINVAL
-            ? "this filesystem or disk takes no dma-buf I/O, as a raw PCIe NVMe device does"
-            : "the kernel would not register the dma-buf");
+    file_io_refuse_p2p(step, -*fixed, dmabuf_refusal(-*fixed));
     list_append(&ring->ended, &step->link);
     return false;
 }
@@ -171,6 +167,17 @@ static void ring_queue(struct ring *ring, struct step *step)
     io_uring_sqe_set_flags(sqe, step->attempts ? IOSQE_ASYNC : 0);
     io_uring_sqe_set_data(sqe, step);
     list_append(&ring->flying, &step->link);
+    step->ticket = (unsigned)(fixed + 1);
+    if (fixed >= 0)
+        buffer_table_request_queued(&ring->table, fixed);
+}
+
+/* A step's ticket is its fixed buffer plus one, or 0. */
+static void ring_land(struct ring *ring, struct step *step)
+{
+    list_remove(&step->link);
+    if (step->ticket)
+        buffer_table_request_ended(&ring->table, (int)step->ticket - 1);
 }
 
 static void ring_start(struct port *port, struct step *step)
@@ -220,7 +227,7 @@ static void ring_collect(struct ring *ring)
             ring_answer_wake(ring);
             continue;
         }
-        list_remove(&step->link);
+        ring_land(ring, step);
         file_io_account(step, result);
         if (step->outcome == STEP_PENDING)
             ring_queue(ring, step);
@@ -242,7 +249,7 @@ static void ring_break(struct ring *ring)
         io_uring_prep_nop(sqe);
         io_uring_sqe_set_data(sqe, NULL);
         if (step) {
-            list_remove(&step->link);
+            ring_land(ring, step);
             ring_refuse(ring, step);
         }
     }

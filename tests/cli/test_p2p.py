@@ -54,9 +54,13 @@ class P2p(CliTest):
     def test_selftest_tries_both_directions(self):
         checks = self.report("selftest", "emu:0", "emu:1", emu=EMU)["checks"]
         direct = {check["subject"]: check for check in checks if check["check"] == "direct"}
-        forced = [(c["subject"], c["route"], c["outcome"]) for c in checks if c["check"] == "forced"]
+        forced = [
+            (c["subject"], c["route"], c["outcome"]) for c in checks if c["check"] == "forced"
+        ]
         for subject in ["file -> emu:0", "emu:0 -> file"]:
-            self.assertEqual((direct[subject]["outcome"], direct[subject]["route"]), ("passed", P2P))
+            self.assertEqual(
+                (direct[subject]["outcome"], direct[subject]["route"]), ("passed", P2P)
+            )
             self.assertIn((subject, P2P, "passed"), forced)
         self.assertEqual(direct["file -> emu:1"]["outcome"], "skipped")
         self.assertIn("the disk cannot reach this memory", direct["file -> emu:1"]["detail"])
