@@ -19,6 +19,8 @@ foreach(name xrt_coreutil xrt_core)
 endforeach()
 # These would lead the back end past the stand-in, to a real installation.
 anydma_test_environment(XILINX_XRT= XCL_EMULATION_MODE=)
+# The stand-in's BAR is ordinary memory, which any kernel can take.
+anydma_test_environment(ANYDMA_XRT_P2P_IO=1)
 
 anydma_add_test(xrt_declarations INTERNAL SOURCES declarations.c LIBRARIES xrt_headers)
 set(names buffers copies)
@@ -32,6 +34,10 @@ else()
 endif()
 foreach(name ${names})
   anydma_add_test(xrt_${name} THREADED SOURCES ${name}.c fixture.c LIBRARIES standin_xrt_core)
+endforeach()
+anydma_add_test(xrt_disk INTERNAL THREADED SOURCES disk.c fixture.c ../disk_p2p/scene.c
+                LIBRARIES standin_xrt_core uring_standin WRAP pread64 pwrite64)
+foreach(name ${names} disk)
   # The tests call only the other half, but a caller's XRT has its shim loaded.
   target_link_options(test_xrt_${name} PRIVATE LINKER:--no-as-needed)
 endforeach()

@@ -8,7 +8,8 @@
 #include <xclbin.h>
 
 #define KIND_TRAITS(region) (info_of(region).traits & ~ANYDMA_TRAIT_STABLE)
-#define P2P_TRAITS (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_DMABUF)
+#define P2P_TRAITS                                                                                 \
+    (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_DMABUF | ANYDMA_TRAIT_P2P_IO)
 #define HOST_ONLY_TRAITS (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_HOST_MEMORY | ANYDMA_TRAIT_DMABUF)
 
 static int alloc_try(anydma_t *dma, uint64_t size, anydma_region_opts_t opts,
@@ -84,6 +85,7 @@ static void traits_choose_the_kind(void **state)
     assert_int_equal(KIND_TRAITS(buffer_on(*state, "xrt", 1, ORDINARY)), 0);
     assert_int_equal(KIND_TRAITS(buffer_on(*state, "xrt", 1, P2P)), P2P_TRAITS);
     assert_int_equal(KIND_TRAITS(buffer_on(*state, "xrt", 1, ANYDMA_TRAIT_DMABUF)), P2P_TRAITS);
+    assert_int_equal(KIND_TRAITS(buffer_on(*state, "xrt", 1, ANYDMA_TRAIT_P2P_IO)), P2P_TRAITS);
     assert_int_equal(KIND_TRAITS(buffer_on(*state, "xrt", 1, HOST_ONLY_TRAITS)), HOST_ONLY_TRAITS);
     assert_alloc_fails(*state, 1, -ENOTSUP, "ipc-fabric", .traits = ANYDMA_TRAIT_IPC_FABRIC);
 

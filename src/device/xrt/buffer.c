@@ -70,6 +70,8 @@ static int region_describe(struct region *region, struct xrt_buffer *buffer, uin
                          "the XRT buffer has no host side; allocate it without "
                          "XRT_BO_FLAGS_DEV_ONLY");
     region->traits.flags = flags[buffer->kind];
+    if (buffer->kind == XRT_P2P && xrt_p2p_io_allowed())
+        region->traits.flags |= ANYDMA_TRAIT_P2P_IO;
     region->traits.page_size = pages_base_size();
     if (buffer->kind != XRT_ORDINARY)
         region->cpu = buffer->host + region->offset;
@@ -87,7 +89,8 @@ static enum xrt_kind kind_of_request(uint64_t traits)
 {
     if (traits & ANYDMA_TRAIT_HOST_MEMORY)
         return XRT_HOST_ONLY;
-    if (traits & (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_DMABUF))
+    if (traits & (ANYDMA_TRAIT_CPU_MAPPED | ANYDMA_TRAIT_UNCACHED | ANYDMA_TRAIT_DMABUF |
+                  ANYDMA_TRAIT_P2P_IO))
         return XRT_P2P;
     return XRT_ORDINARY;
 }

@@ -62,6 +62,12 @@ int xrt_alloc(struct region *region, const struct alloc_request *request, struct
 int xrt_wrap(struct region *region, void *pointer, const anydma_native_t *native,
              struct fault *fault);
 
+/* p2p_io.c */
+bool xrt_p2p_io_allowed(void);
+void xrt_survey(struct runtime *runtime, const struct finding_sink *sink);
+/* Of a file like /proc/kallsyms. False if it cannot be read, or shows too little to tell. */
+bool xrt_symbols_lack_p2p_core(const char *path);
+
 /* dmabufs.c */
 int xrt_import_dmabuf(struct region *view, int fd, struct fault *fault);
 int xrt_dmabuf_note_export(struct xrt_card *card, struct xrt_buffer *buffer, struct fault *fault);

@@ -201,6 +201,7 @@ const struct backend xrt_backend = {
     .name = "xrt",
     .runtime_open = runtime_open,
     .runtime_close = runtime_close,
+    .survey = xrt_survey,
     .locate = locate,
     .domain_open = domain_open,
     .domain_close = domain_close,
