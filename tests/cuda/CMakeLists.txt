@@ -45,3 +45,26 @@ else()
   anydma_add_command_test(cuda_stub COMMAND sh -c
                           "echo 'skipped: only the CUDA toolkit has the stub library' && exit 77")
 endif()
+
+find_path(ANYDMA_CUFILE_INCLUDE cufile.h PATHS /usr/local/cuda/include ${wheel_hints})
+if(NOT ANYDMA_CUFILE_INCLUDE)
+  anydma_add_missing_test(cufile "cufile.h is missing (PyPI: nvidia-cufile)")
+  return()
+endif()
+
+set(settings ${STANDIN_DIR}/cufile/cufile.json)
+file(WRITE ${settings} "{\"properties\": {\"allow_compat_mode\": false}}\n")
+disksim_add_suite(cufile standin_cuda cuda:0 CUFILE_ENV_PATH_JSON=${settings})
+target_include_directories(standin_cufile SYSTEM PUBLIC ${ANYDMA_CUFILE_INCLUDE})
+
+anydma_add_test(cufile_header SOURCES cufile_header.c LIBRARIES ${CMAKE_DL_LIBS})
+target_include_directories(test_cufile_header PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_cufile_header SYSTEM PRIVATE ${ANYDMA_CUFILE_INCLUDE}
+                           ${ANYDMA_CUDA_INCLUDE})
+find_file(ANYDMA_CUFILE_LIBRARY libcufile.so.0 NO_DEFAULT_PATH
+          PATHS ${ANYDMA_CUFILE_INCLUDE}/../lib64 ${ANYDMA_CUFILE_INCLUDE}/../lib)
+file(STRINGS ${ANYDMA_CUFILE_INCLUDE}/cufile.h is_recent REGEX CU_FILE_VANILLA_POSIX_IO_MODE)
+target_compile_definitions(test_cufile_header PRIVATE CUFILE_LIBRARY="${ANYDMA_CUFILE_LIBRARY}")
+if(is_recent)
+  target_compile_definitions(test_cufile_header PRIVATE CUFILE_HEADER_IS_RECENT)
+endif()

@@ -24,3 +24,15 @@ target_include_directories(test_hip_header PRIVATE ${PROJECT_SOURCE_DIR}/src)
 gpusim_add_suite(hip5 standin_hip5)
 gpusim_add_suite(hip6 standin_hip6)
 gpusim_add_unusable(hip_real hip "" "HIP finds no GPU")
+
+disksim_add_suite(hipfile standin_hip6 hip:0 HIPFILE_ALLOW_COMPAT_MODE=false)
+
+find_path(ANYDMA_HIPFILE_INCLUDE hipfile.h PATHS /opt/rocm/include)
+if(ANYDMA_HIPFILE_INCLUDE)
+  anydma_add_test(hipfile_header SOURCES hipfile_header.c)
+  target_include_directories(test_hipfile_header PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(test_hipfile_header SYSTEM PRIVATE ${ANYDMA_HIPFILE_INCLUDE})
+else()
+  anydma_add_command_test(hipfile_header COMMAND sh -c
+                          "echo 'skipped: only AMD has a package with hipfile.h' && exit 77")
+endif()

@@ -65,5 +65,12 @@ void gpusim_pages_replaced(const void *address);
 bool gpusim_thread_is(const void *context);
 const void *gpusim_thread_context(void);
 
+/*
+ * For a disk library's stand-in: the bytes behind a range of one plain device allocation, or NULL.
+ * Its context or device must be current.
+ */
+unsigned char *gpusim_bar(const void *address, size_t length);
+void gpusim_await_gates(void);
+
 #pragma GCC visibility pop
 #endif

@@ -30,3 +30,28 @@ function(gpusim_add_unusable name runtime folder text)
   anydma_add_command_test(${name} COMMAND $<TARGET_FILE:unusable_runtime> ${runtime} "${text}"
                           ENVIRONMENT LD_LIBRARY_PATH=${folder})
 endfunction()
+
+# disksim_add_suite(HOP STANDIN DEVICE SETTING): the calling folder's HOP_standin.c as libHOP.so.0, and
+# its HOP.c with the shared tests. The library is in a folder of its own, which other suites do not
+# search. SETTING is the variable that turns compatibility mode off.
+function(disksim_add_suite hop standin device setting)
+  set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  add_library(standin_${hop} SHARED ${hop}_standin.c ${here}/disksim.c)
+  target_include_directories(standin_${hop} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(standin_${hop} PUBLIC ${standin} PRIVATE Threads::Threads)
+  set_target_properties(standin_${hop} PROPERTIES PREFIX lib SUFFIX .so.0 OUTPUT_NAME ${hop}
+                        LIBRARY_OUTPUT_DIRECTORY ${STANDIN_DIR}/${hop} C_VISIBILITY_PRESET hidden)
+
+  file(GLOB suite CONFIGURE_DEPENDS ${here}/disk_*.c)
+  anydma_add_test(${hop} THREADED SOURCES ${hop}.c application.c ${here}/suite.c ${suite}
+                  LIBRARIES standin_${hop} ENVIRONMENT HWLOC_SYNTHETIC=pu:2)
+  anydma_add_command_test(contract_${hop} COMMAND $<TARGET_FILE:anydma_cli> selftest ${device}
+    ENVIRONMENT LD_LIBRARY_PATH=${STANDIN_DIR}/${hop}:${STANDIN_DIR} ${setting})
+
+  set(broken ${CMAKE_CURRENT_BINARY_DIR}/unusable/${hop})
+  file(WRITE ${broken}/lib${hop}.so.0 "not a library")
+  anydma_add_command_test(${hop}_broken COMMAND $<TARGET_FILE:anydma_cli> info
+                          ENVIRONMENT LD_LIBRARY_PATH=${broken}:${STANDIN_DIR} ${setting})
+  set_tests_properties(${hop}_broken PROPERTIES
+                       PASS_REGULAR_EXPRESSION "lib${hop}.so.0 does not load")
+endfunction()

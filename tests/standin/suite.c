@@ -1,7 +1,6 @@
-/* The fixtures and the main function of the tests that run on the CUDA and HIP stand-ins. */
+/* The fixtures of the tests that run on the CUDA and HIP stand-ins. */
 #include "standin/application.h"
 
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -115,18 +114,4 @@ void latch_open(struct latch *latch)
     assert_ok(anydma_op_wait(latch->op, -1));
     anydma_op_release(latch->op);
     close(latch->fd);
-}
-
-int main(int argc, char **argv)
-{
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
-
-    /* These fork, and need a process in which the runtime has not started. */
-    int failed = lifetime_tests();
-
-    failed += memory_tests();
-    failed += copy_tests();
-    failed += order_tests();
-    return failed + vendor_tests() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

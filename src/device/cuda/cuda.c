@@ -196,6 +196,7 @@ static const struct gpu_vendor vendor = {
     .errors = errors,
     .error_count = COUNT_OF(errors),
     .process = &process,
+    .disk = &cufile_library,
     .dmabuf_handle_type = CUDA_EXTERNAL_DMABUF,
     /* CUDA's lowest priority is the default one. */
     .low_priority = false,
@@ -232,6 +233,8 @@ static bool cuda_runtime_in_use(void)
 
 const struct backend cuda_backend = {
     .name = "cuda",
+    .disk_hop = &cufile_hop,
+    .survey = disk_survey,
     .runtime_open = cuda_runtime_open,
     .runtime_in_use = cuda_runtime_in_use,
     GPU_BACKEND_MEMBERS,

@@ -3,7 +3,11 @@
 #define DEVICE_CUDA_DRIVER_H
 
 #include "device/cuda/api.h"
+#include "device/gpu/disk.h"
 #include "device/gpu/gpu.h"
+
+extern const struct hop cufile_hop;
+extern struct disk_library cufile_library;
 
 static inline const struct cuda_calls *cuda_calls(const struct gpu_runtime *runtime)
 {

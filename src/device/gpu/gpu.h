@@ -45,6 +45,10 @@ struct gpu_runtime {
     struct gpu_calls *calls;
     int version;
     struct gpu_device devices[RUNTIME_MAX_DEVICES];
+
+    const char *disk_obstacle; /* what the disk library's settings showed at the start, or NULL */
+    bool disk_tried;           /* guarded by that library's start_lock */
+    struct fault no_disk;      /* constant once tried: why it cannot be used, or a code of 0 */
 };
 
 /* What a gate's stream waits on. */
@@ -128,6 +132,7 @@ struct gpu_vendor {
     const struct native_error *errors;
     size_t error_count;
     struct gpu_process *process;
+    struct disk_library *disk;
     unsigned dmabuf_handle_type;
     bool low_priority;     /* our streams take the lowest priority rather than the highest */
     bool synchronize_safe; /* event_synchronize sleeps, and does nothing else */

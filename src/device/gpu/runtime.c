@@ -2,6 +2,7 @@
 #include "device/gpu/gpu.h"
 
 #include "base/arith.h"
+#include "device/gpu/disk.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,6 +136,11 @@ static void device_describe(struct gpu_runtime *runtime, unsigned index, struct 
     /* Our only bracket is one write to a register, read back. */
     device->traits.bracket_seconds = 2e-6;
     device_connect(runtime, index, &device->traits);
+    if (integrated)
+        return;
+    device->traits.disk_hop = runtime->vendor->disk->hop;
+    device->traits.no_disk_hop = runtime->disk_obstacle;
+    device->traits.disk_align = DISK_ALIGN;
 }
 
 static int devices_list(struct gpu_runtime *runtime, struct runtime *base, struct fault *fault)
@@ -174,6 +180,7 @@ static int runtime_start(struct gpu_runtime *runtime, struct runtime *base, stru
         return status;
     if (!atomic_exchange(&vendor->process->exit_watched, true))
         library_watch_exit();
+    runtime->disk_obstacle = vendor->disk->screen();
     return devices_list(runtime, base, fault);
 }
 

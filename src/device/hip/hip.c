@@ -2,6 +2,7 @@
  */
 #include "device/gpu/gpu.h"
 #include "device/hip/api.h"
+#include "device/hip/hipfile.h"
 
 #include "base/arith.h"
 
@@ -241,6 +242,7 @@ static const struct gpu_vendor vendor = {
     .errors = errors,
     .error_count = COUNT_OF(errors),
     .process = &process,
+    .disk = &hipfile_library,
     .dmabuf_handle_type = HIP_EXTERNAL_FD,
     /* Each of the three priorities has its own hardware queues, and frameworks use the other two.
      */
@@ -276,6 +278,8 @@ static bool hip_runtime_in_use(void)
 
 const struct backend hip_backend = {
     .name = "hip",
+    .disk_hop = &hipfile_hop,
+    .survey = disk_survey,
     .runtime_open = hip_runtime_open,
     .runtime_in_use = hip_runtime_in_use,
     GPU_BACKEND_MEMBERS,
