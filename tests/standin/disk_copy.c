@@ -152,6 +152,8 @@ static void a_refusal_midway_is_finished_by_staging(void **state)
 
     disk_configure(.failing_from = 8 * MB, .result = -DISK_INTERNAL);
     assert_loads_staged(rig, disk_gpu(rig), "(5030)");
+    disk_configure(.failing_from = 8 * MB, .result = -DISK_WRONG_MEMORY);
+    assert_loads_staged(rig, rig->gpu, "use a plain allocation");
     disk_configure(.failing_from = 8 * MB, .result = -1);
     assert_loads_staged(rig, rig->gpu, "Read failed with code 1");
 }

@@ -189,8 +189,13 @@ static void step_account(struct step *step, bool write, long result, int error)
         fault_prefix(&step->fault, "%s%s failed with code %d", library->name, call,
                      library->io_error);
     } else {
+        bool memory = result == -DISK_WRONG_MEMORY || result == -DISK_PAST_PIN;
+
         disk_refusal(library, call, (int)-result, &step->fault);
-        step_conclude(step, disk_advise(&step->fault, library->file_remedy));
+        disk_advise(&step->fault, memory ? "use a plain allocation, and if you register it "
+                                           "yourself, register all of it"
+                                         : library->file_remedy);
+        step->outcome = STEP_REFUSED;
     }
 }
 

@@ -44,11 +44,15 @@ int disk_refuse_gated(const struct disk_library *library, struct fault *fault)
 
 static int disk_load(struct disk_library *library, struct fault *fault)
 {
-    if (!library->loaded && library_load(library->files, library->symbols, library->symbol_count,
-                                         library->calls, fault))
-        return disk_advise(fault, library->install_remedy);
-    library->loaded = true;
-    return 0;
+    struct fault cause; /* written even on success */
+
+    if (!library->loaded)
+        library->loaded = !library_load(library->files, library->symbols, library->symbol_count,
+                                        library->calls, &cause);
+    if (library->loaded)
+        return 0;
+    *fault = cause;
+    return disk_advise(fault, library->install_remedy);
 }
 
 static void *driver_open(void *arg)
