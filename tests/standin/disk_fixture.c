@@ -56,21 +56,21 @@ anydma_region_t *disk_gpu(struct disk_rig *rig)
     return rig->gpu;
 }
 
-static anydma_result_t load_checked(struct disk_rig *rig, anydma_region_t *dst)
+static anydma_result_t load_checked(struct disk_rig *rig, anydma_region_t *dst, uint64_t length)
 {
-    region_fill(rig->dma, dst, 0, DISK_SIZE, DISK_SEED + 1);
+    region_fill(rig->dma, dst, 0, length, DISK_SEED + 1);
     file_evict(rig->fd);
 
-    anydma_result_t result = copy_with(dst, 0, rig->file, 0, DISK_SIZE, 0, NULL);
+    anydma_result_t result = copy_with(dst, 0, rig->file, 0, length, 0, NULL);
 
-    assert_region(rig->dma, dst, 0, DISK_SIZE, DISK_SEED, 0);
+    assert_region(rig->dma, dst, 0, length, DISK_SEED, 0);
     return result;
 }
 
 void assert_loads_directly(struct disk_rig *rig, anydma_region_t *dst)
 {
     uint64_t before = disksim_count().bytes_read;
-    anydma_result_t result = load_checked(rig, dst);
+    anydma_result_t result = load_checked(rig, dst, DISK_SIZE);
 
     assert_string_equal(result.message, "");
     assert_route(result, disk_vendor.hop);
@@ -81,7 +81,7 @@ void assert_loads_directly(struct disk_rig *rig, anydma_region_t *dst)
 
 void assert_loads_staged(struct disk_rig *rig, anydma_region_t *dst, const char *reason)
 {
-    anydma_result_t result = load_checked(rig, dst);
+    anydma_result_t result = load_checked(rig, dst, DISK_SIZE);
 
     assert_false(result.direct);
     assert_true(result.staged_bytes > 0);
@@ -107,7 +107,11 @@ void assert_refused(struct disk_rig *rig, const char *cause, const char *remedy)
     }
     assert_int_equal(rows, 1);
     anydma_plan_release(plan);
-    assert_loads_staged(rig, rig->gpu, cause);
+
+    anydma_result_t result = load_checked(rig, rig->gpu, MB);
+
+    assert_int_equal(result.staged_bytes, MB);
+    assert_contains(result.message, cause);
     assert_status(anydma_copy(rig->gpu, 0, rig->file, 0, DISK_SIZE, &opts, NULL), -ENOTSUP);
     assert_contains(anydma_last_error(), cause);
 }

@@ -32,7 +32,7 @@ struct disksim_counts {
 };
 
 #pragma GCC visibility push(default)
-void disksim_configure(struct disksim_settings settings);
+void disksim_configure(struct disksim_settings wanted);
 struct disksim_counts disksim_count(void);
 #pragma GCC visibility pop
 
