@@ -68,8 +68,9 @@ static void a_refresh_in_mid_copy_takes_no_buffer_from_a_request(void **state)
     assert_ok(anydma_region_refresh(memory, 0, MB));
     kernel.stalled = false;
     assert_p2p(finish(op, 0));
-    assert_region(rig->dma, memory, 0, 40 * MB, 2, 0);
+    /* Before any region is released, which would have the ring sweep anyway. */
     assert_eventually(!kernel.registered);
+    assert_region(rig->dma, memory, 0, 40 * MB, 2, 0);
 }
 
 static void cancel_waits_for_the_check(void **state)
