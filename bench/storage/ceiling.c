@@ -171,6 +171,7 @@ void sweep(struct disk_job *job, const char *tool, void (*run)(void *))
     }
     race(contenders, count, SWEEP_REPEATS);
     *job = *(const struct disk_job *)fastest_of(contenders, count)->arg;
-    snprintf(job->name, sizeof job->name, "%s, %" PRIu64 " KiB x %u%s", tool, job->block / KB,
-             job->depth, job->fixed_buffers ? ", fixed buffers" : "");
+    snprintf(job->name, sizeof job->name, "%s, %" PRIu64 " KiB x %u%s%s", tool, job->block / KB,
+             job->depth, job->fixed_buffers ? ", fixed buffers" : "",
+             job->single_submit && run == fio_run ? ", unbatched" : "");
 }

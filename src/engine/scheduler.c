@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define PRIORITY_COUNT 3
-#define FLOW_WINDOW_BYTES (32 * MIB)
+#define FLOW_WINDOW_BYTES (64 * MIB)
 /* A queue lets this many chunks go first for each level that it is down, and then has its turn. */
 #define PRIORITY_LEAD 64
 /* A flow can count on this share of the budget, however much its places hold through others. */

@@ -14,6 +14,7 @@
 /* Two entries of the ring are kept for the wake-up. */
 #define RING_ENTRIES 256
 #define RING_DEPTH (RING_ENTRIES - 2)
+#define SUBMIT_BATCH 4
 
 struct ring {
     struct port port;
@@ -140,6 +141,9 @@ static void ring_start(struct port *port, struct step *step)
         ring_queue(ring, step);
     else
         list_append(&ring->ended, &step->link);
+    /* The disk starts on these while we prepare the rest, instead of idling until all are ready. */
+    if (!ring->broken && io_uring_sq_ready(&ring->uring) >= SUBMIT_BATCH)
+        io_uring_submit_and_get_events(&ring->uring);
 }
 
 static void ring_unregister_abandoned(struct ring *ring)
