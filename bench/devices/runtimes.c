@@ -87,6 +87,7 @@ struct trip {
     enum place src, dst;
     double target;
     const char *route;
+    bool forced;
 };
 
 static void by_runtime(void *arg)
@@ -108,8 +109,10 @@ static void by_anydma(void *arg)
     const struct trip *trip = arg;
     anydma_result_t result = ANYDMA_INIT(anydma_result_t);
 
-    must(anydma_copy(regions[trip->dst], 0, regions[trip->src], 0, SIZE,
-                     &(anydma_copy_opts_t){.result = &result}, NULL));
+    must(anydma_copy(
+        regions[trip->dst], 0, regions[trip->src], 0, SIZE,
+        &(anydma_copy_opts_t){.route = trip->forced ? trip->route : NULL, .result = &result},
+        NULL));
     must_have_taken(&result, trip->route);
 }
 
@@ -138,7 +141,8 @@ static void bench_trip(struct trip *trip)
     char route[128] = "", name[160];
     anydma_plan_t *plan;
 
-    must(anydma_explain(regions[trip->dst], 0, regions[trip->src], 0, SIZE, NULL, &plan));
+    must(anydma_explain(regions[trip->dst], 0, regions[trip->src], 0, SIZE,
+                        &(anydma_copy_opts_t){.route = trip->route}, &plan));
     snprintf(route, sizeof route, "%s%s%s", plan->chosen->hops[0], plan->chosen->hops[1] ? "," : "",
              plan->chosen->hops[1] ? plan->chosen->hops[1] : "");
     anydma_plan_release(plan);
@@ -161,12 +165,15 @@ static void bench_trip(struct trip *trip)
 
 int main(void)
 {
+    /* A CPU device is reached by cpu-copy, so the way to a discrete one is forced too. */
     struct trip trips[] = {
-        {"host to opencl:0", HOST, OPENCL, 0.95, NULL},
-        {"opencl:0 to host", OPENCL, HOST, 0.95, NULL},
-        {"host to vulkan:0", HOST, VULKAN, 0.95, NULL},
-        {"vulkan:0 to host", VULKAN, HOST, 0.95, NULL},
-        {"opencl:0 to vulkan:0", OPENCL, VULKAN, 1.5, NULL},
+        {"host to opencl:0", HOST, OPENCL, 0.95, NULL, false},
+        {"opencl:0 to host", OPENCL, HOST, 0.95, NULL, false},
+        {"host to opencl:0, forced", HOST, OPENCL, 0.95, "device-upload", true},
+        {"opencl:0 to host, forced", OPENCL, HOST, 0.95, "device-download", true},
+        {"host to vulkan:0", HOST, VULKAN, 0.95, NULL, false},
+        {"vulkan:0 to host", VULKAN, HOST, 0.95, NULL, false},
+        {"opencl:0 to vulkan:0", OPENCL, VULKAN, 1.5, NULL, false},
     };
     anydma_t *dma;
 

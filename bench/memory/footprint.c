@@ -50,7 +50,7 @@ static void run_check(void *arg)
 /* Takes the path of the anydma command. */
 int main(int count, char **arguments)
 {
-    static const uint64_t sizes[] = {8, GB, 10 * GB};
+    static const uint64_t sizes[] = {0, GB, 10 * GB};
     static char *const options[] = {"--direct-only", "--staged"};
     static struct run runs[LENGTH_OF(sizes)][LENGTH_OF(options)];
     char name[96];
@@ -64,7 +64,8 @@ int main(int count, char **arguments)
 
         close(stamp_file("footprint", sizes[i], pair->source));
         for (size_t j = 0; j < LENGTH_OF(options); j++) {
-            /* Eight bytes need no window and no staging, so that run shows the runtime's own. */
+            /* An empty file touches no window and no staging, so that run shows the runtime's own.
+             */
             pair[j].program = arguments[1];
             pair[j].device = "opencl:0";
             pair[j].option = i ? options[j] : NULL;

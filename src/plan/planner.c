@@ -33,7 +33,10 @@ uint64_t planner_slot_chunk(const struct planner *planner, uint64_t length)
     return min_u64(chunk, planner->slot_size);
 }
 
-/* The first chunk passes every stage in turn; the rest follow at the pace of the slowest. */
+/*
+ * The first chunk passes every stage in turn; the rest follow at the pace of the slowest. A later
+ * stage is waiting on the first chunk when the second arrives, so it starts up twice.
+ */
 static double search_seconds(const struct search *search)
 {
     uint64_t length = search->request->length;
@@ -42,6 +45,7 @@ static double search_seconds(const struct search *search)
 
     for (unsigned i = 0; i < search->route.length; i++) {
         seconds += search->costs[i].startup + (double)first / search->costs[i].rate;
+        seconds += i && length > first ? search->costs[i].startup : 0;
         if (search->costs[i].rate < slowest)
             slowest = search->costs[i].rate;
     }

@@ -105,7 +105,7 @@ static void a_route_costs_its_slowest_stage_and_the_fill(void **state)
 
     (void)state;
     planned(&request, &plan);
-    assert_float_equal(plan.route.seconds, 30e-6 + GB / 50e9 + MB / 400e9 + MB / 500e9, 1e-8);
+    assert_float_equal(plan.route.seconds, 50e-6 + GB / 50e9 + MB / 400e9 + MB / 500e9, 1e-8);
     assert_int_equal(plan.route.stations[0], 1);
     assert_int_equal(plan.route.stations[1], 3);
 }
