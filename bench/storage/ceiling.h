@@ -20,8 +20,8 @@ struct disk_job {
 };
 
 /* Each is a contender's `run`, on a struct disk_job. */
-void fio_run(void *job);
-void ring_run(void *job);
+void fio_run(void *arg);
+void ring_run(void *arg);
 
 /* Tries the settings, keeps the fastest in the job, and names the job after them. */
 void sweep(struct disk_job *job, const char *tool, void (*run)(void *));

@@ -29,7 +29,9 @@ static const char *library_resolve(void *handle, const struct symbol *symbols, s
 int library_load(const char *const *files, const struct symbol *symbols, size_t count, void *table,
                  struct fault *fault)
 {
-    fault_format(fault, -ENODEV, 0, "%s is not installed", files[0]);
+    struct fault why;
+
+    fault_format(&why, -ENODEV, 0, "%s is not installed", files[0]);
     for (const char *const *file = files; *file; file++) {
         void *handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 
@@ -38,7 +40,7 @@ int library_load(const char *const *files, const struct symbol *symbols, size_t 
             bool absent = !strncmp(error, *file, strlen(*file)) && strstr(error, "cannot open");
 
             if (!absent)
-                fault_format(fault, -ENODEV, 0, "%s does not load: %s", *file, error);
+                fault_format(&why, -ENODEV, 0, "%s does not load: %s", *file, error);
             continue;
         }
         const char *missing = library_resolve(handle, symbols, count, table);
@@ -46,8 +48,9 @@ int library_load(const char *const *files, const struct symbol *symbols, size_t 
         dlclose(handle);
         if (!missing)
             return 0;
-        fault_format(fault, -ENODEV, 0, "%s is too old: it has no %s", *file, missing);
+        fault_format(&why, -ENODEV, 0, "%s is too old: it has no %s", *file, missing);
     }
+    *fault = why;
     return -ENODEV;
 }
 

@@ -11,9 +11,10 @@ static int link_create(anydma_region_t *region, const anydma_event_t *given, any
                        struct native_link **link, struct fault *fault)
 {
     struct domain *domain = region->region.domain;
+    int code = context_check(region->dma, fault);
 
-    if (context_check(region->dma, fault) || SIZED_READ(event, given, anydma_event_t, fault))
-        return fault->code;
+    if (code || (code = SIZED_READ(event, given, anydma_event_t, fault)))
+        return code;
     if (!domain || !domain_backend(domain)->watch_open || !domain_backend(domain)->gate_shut)
         return fault_set(fault, -ENOTSUP, 0,
                          "%s has no native events; order the work with anydma_op_wait()",

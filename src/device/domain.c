@@ -160,6 +160,7 @@ static struct domain *domain_after(struct device *device, uint64_t id)
     struct domain *next = NULL;
 
     pthread_mutex_lock(&catalog->lock);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed domain was unlinked first */
     list_for_each (at, &device->domains) {
         struct domain *domain = CONTAINER_OF(at, struct domain, link);
 

@@ -248,6 +248,7 @@ const struct backend *registrations_drop_region(struct region *region)
     pthread_mutex_lock(&lock);
     region->draining++;
     for (struct registration *first; !obstacle && (first = region->registrations);) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dropped one was unlinked first */
         const struct backend *backend = domain_backend(first->view.domain);
 
         if (first->state == REGISTRATION_CHANGING || first->users) {
@@ -280,6 +281,7 @@ void registrations_drop_domain(struct domain *domain)
         struct registration *first =
             CONTAINER_OF(domain->registrations.next, struct registration, domain_link);
 
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dropped one was unlinked first */
         if (first->state == REGISTRATION_CHANGING)
             pthread_cond_wait(&changed, &lock);
         else

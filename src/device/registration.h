@@ -37,7 +37,7 @@ int registration_of_host(struct region *host, struct domain *domain, bool create
 
 /* The import of a range of another domain's memory, as a dma-buf. */
 int registration_of_dmabuf(struct region *region, uint64_t offset, uint64_t length,
-                           struct domain *domain, struct registration **registration,
+                           struct domain *domain, struct registration **result,
                            struct fault *fault);
 
 /* The step that used it is over. */

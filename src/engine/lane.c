@@ -109,6 +109,7 @@ static void lane_finish_oldest(struct lane *lane, struct started *started)
     struct chunk *chunk = chunk_of(job_of(list_pop(&started->jobs)));
 
     started->count--;
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the list is not empty */
     started->bytes -= chunk->step.length;
     pthread_mutex_unlock(&lane->engine->lock);
     chunk->step.hop->finish(&chunk->step);

@@ -64,7 +64,7 @@ static void flow_free_if_idle(struct flow *flow)
 
 static unsigned op_level(const struct op *op)
 {
-    return (unsigned)(ANYDMA_PRIORITY_HIGH - op->priority);
+    return op->priority > 0 ? 0 : op->priority < 0 ? 2 : 1;
 }
 
 static void flow_restart_turn(struct flow *flow, const struct op *op)

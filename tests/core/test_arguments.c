@@ -138,7 +138,7 @@ static void configuration_is_checked(void **state)
         {{.staging_bytes = UINT64_MAX}, "staging budget"},
         {{.queue_depth = 1025}, "queue depth"},
         {{.flags = 0x80}, "unknown configuration flags"},
-        {{.costs = "warp-drive=1G"}, "the hops are uring-direct"},
+        {{.costs = "warp-drive=1G"}, "uring-direct, sync-direct, page-cache"},
         {{.costs = "cpu-copy"}, "has no cost"},
         {{.costs = "cpu-copy=fast"}, "neither a time"},
     };
