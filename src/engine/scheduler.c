@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define PRIORITY_COUNT 3
-#define FLOW_WINDOW_BYTES (32 * MIB)
+#define FLOW_WINDOW_BYTES (64 * MIB)
 /* A queue lets this many chunks go first for each level that it is down, and then has its turn. */
 #define PRIORITY_LEAD 64
 /* A flow can count on this share of the budget, however much its places hold through others. */
@@ -64,7 +64,7 @@ static void flow_free_if_idle(struct flow *flow)
 
 static unsigned op_level(const struct op *op)
 {
-    return (unsigned)(ANYDMA_PRIORITY_HIGH - op->priority);
+    return op->priority > 0 ? 0 : op->priority < 0 ? 2 : 1;
 }
 
 static void flow_restart_turn(struct flow *flow, const struct op *op)
