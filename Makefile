@@ -13,7 +13,7 @@ configure = cmake -S . -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G 
 	--log-level=WARNING $(CMAKE_FLAGS)
 compile = cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all demo test bench test-gpu gpu-kit install clean
+.PHONY: all demo test bench test-vm test-gpu gpu-kit install clean
 
 all:
 	@scripts/setup build
@@ -38,6 +38,13 @@ bench:
 	$(configure) -DANYDMA_BENCHMARKS=ON
 	$(compile) --target anydma_cli bench/all
 	@scripts/bench $(BUILD)
+
+# Boots a real kernel in QEMU. The first run builds that kernel, which takes a quarter of an hour.
+test-vm:
+	@scripts/setup build test vm
+	$(configure) -DBUILD_TESTING=ON
+	$(compile)
+	tests/vm/run $(BUILD)
 
 gpu-kit:
 	@scripts/setup build

@@ -63,7 +63,7 @@ struct region {
     char name[ANYDMA_NAME_SIZE];
     const char *label; /* for messages: a file's own name, or else `name` */
     uintptr_t place;   /* equal for regions of one device or one filesystem; 0 for host memory */
-    uint64_t serial;   /* never used again */
+    atomic_uint_least64_t serial; /* never used again; a refresh gives it a new one */
     struct file *file;
     struct attachment *attachments;     /* see attachment.h */
     struct registration *registrations; /* in other domains; guarded by the registration lock */

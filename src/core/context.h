@@ -48,6 +48,8 @@ struct region *context_hold_staging(anydma_t *dma);
 /* Registers the staging pool with a domain now, rather than at its first staged copy. */
 void context_import_staging(struct domain *domain, void *dma);
 
+uint64_t region_new_serial(void);
+
 /* Gives up a reference to a region. */
 void region_release(struct region *region);
 

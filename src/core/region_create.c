@@ -95,7 +95,6 @@ static int opts_check(const anydma_region_opts_t *opts, uint64_t size, struct fa
 static int draft_begin(struct draft *draft, anydma_t *dma, uint64_t size,
                        const anydma_region_opts_t *opts, anydma_region_t **out)
 {
-    static atomic_uint_least64_t last_serial;
     struct fault *fault = &draft->fault;
 
     *out = draft->region = NULL;
@@ -112,7 +111,7 @@ static int draft_begin(struct draft *draft, anydma_t *dma, uint64_t size,
     draft->region->disposal.run = region_dispose;
     draft->region->region.size = size;
     draft->region->region.label = draft->region->region.name;
-    draft->region->region.serial = ++last_serial;
+    draft->region->region.serial = region_new_serial();
     draft->region->region.references = 1;
     draft->region->region.destroy = region_destroy;
     return 0;

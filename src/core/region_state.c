@@ -11,6 +11,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+uint64_t region_new_serial(void)
+{
+    static atomic_uint_least64_t last;
+
+    return ++last;
+}
+
 int region_current_traits(const struct region *region, uint64_t offset, uint64_t length,
                           struct traits *traits, struct fault *fault)
 {
@@ -111,6 +118,7 @@ int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t len
         return error_publish(&fault);
     }
     base->lost_flags = 0;
+    base->serial = region_new_serial();
     ring_refresh(base, offset, length);
     while ((obstacle = registrations_drop_region(base))) {
         if (calm_wait(obstacle, &fault))

@@ -102,7 +102,7 @@ static void window_register(struct buffer_table *table, struct ring_buffers *buf
 }
 
 int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, uint64_t offset,
-                      uint64_t length)
+                      uint64_t length, bool may_register)
 {
     uint64_t number = offset / WINDOW_SIZE;
     struct window *window = &buffers->windows[number];
@@ -112,6 +112,8 @@ int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, 
 
     unsigned wanted = atomic_load(&window->wanted) + 1;
 
+    if (window->have != wanted && !may_register)
+        return -1;
     if (window->have != wanted) {
         window->have = wanted;
         window_unregister(table, buffers, number);

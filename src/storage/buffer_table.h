@@ -54,7 +54,7 @@ void buffer_table_request_ended(struct buffer_table *table, int index);
 
 /* The fixed buffer that holds a range, or -1 if the kernel is to pin it for this one call. */
 int buffer_table_find(struct buffer_table *table, struct ring_buffers *buffers, uint64_t offset,
-                      uint64_t length);
+                      uint64_t length, bool may_register);
 
 /* Unregisters and frees `buffers`. */
 void buffer_table_remove(struct buffer_table *table, struct ring_buffers *buffers);

@@ -127,11 +127,15 @@ static bool ring_find_buffer(struct ring *ring, struct step *step, const struct 
     const struct region *memory = file_io_memory(step)->region;
     const struct dmabuf_pair *pair = step->state;
 
+    /* An edge uses one page of the staging pool, which is no reason to fault in a whole window. */
+    bool worth_pinning = !(memory->traits.flags & TRAIT_SLOT) || call->length >= 64 * KIB;
+
     if (!pair) {
         *address = (uintptr_t)region_cpu(memory, call->position);
-        *fixed = memory->ring_buffers ? buffer_table_find(&ring->table, memory->ring_buffers,
-                                                          call->position, call->length)
-                                      : -1;
+        *fixed = memory->ring_buffers
+                     ? buffer_table_find(&ring->table, memory->ring_buffers, call->position,
+                                         call->length, worth_pinning)
+                     : -1;
         return true;
     }
     *address = call->position + pair->export->shift;

@@ -1,5 +1,5 @@
 /* Real files against host and device memory: sizes, offsets, routes and what the result says. */
-#include "support/support.h"
+#include "support/rig.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -140,6 +140,7 @@ static void only_the_edges_leave_the_direct_route(void **state)
     assert_route(result, "uring-direct");
     assert_true(result.direct);
     assert_in_range(result.staged_bytes, 1, 2 * block - 1);
+    assert_int_equal(stats_of(*state).registered_bytes, 0);
     assert_int_equal(cached_pages(fd, 4 * MB), 0);
 
     result = copy_with(file, 100, host, 100, length, ANYDMA_COPY_DIRECT_ONLY, NULL);

@@ -188,7 +188,7 @@ static void a_mapping_that_is_kept_from_the_disk_is_staged(void **state)
 
     bar = info_of(buffer).host_pointer;
     bar_calls = 0;
-    assert_false(info_of(buffer).traits & ANYDMA_TRAIT_P2P_IO);
+    assert_false(info_of(buffer).traits & (ANYDMA_TRAIT_P2P_IO | ANYDMA_TRAIT_DMABUF));
     assert_int_equal(copy_ending(buffer, file_of(*state, SIZE, 1), 0, 0).staged_bytes, SIZE);
     assert_pattern(card_bytes(buffer), SIZE, 1, 0);
     assert_int_equal(bar_calls, 0);

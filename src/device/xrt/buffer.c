@@ -75,7 +75,9 @@ static int region_describe(struct region *region, struct xrt_buffer *buffer, uin
     region->traits.page_size = pages_base_size();
     if (buffer->kind != XRT_ORDINARY)
         region->cpu = buffer->host + region->offset;
-    if (buffer_find_dmabuf(buffer, region->buffer, size))
+    /* An importer maps the same pages as a disk does, with the same danger to the kernel. */
+    if (buffer_find_dmabuf(buffer, region->buffer, size) &&
+        (buffer->kind != XRT_P2P || xrt_p2p_io_allowed()))
         region->traits.flags |= ANYDMA_TRAIT_DMABUF;
     /* A sub-buffer does not name its parent, but all are ranges of the card's address space. */
     region->parent = region->domain->device;

@@ -63,14 +63,17 @@ void xrt_survey(struct runtime *runtime, const struct finding_sink *sink)
 {
     (void)runtime;
     if (xrt_p2p_io_allowed())
-        finding_report(sink, "storage", "xrt", NULL, "P2P buffers are offered to O_DIRECT");
+        finding_report(sink, "storage", "xrt", NULL,
+                       "P2P buffers are offered to O_DIRECT and as dma-bufs");
     else if (setting_read())
-        finding_report(sink, "storage", "xrt", "for a disk to reach P2P buffers, unset " SETTING,
-                       "P2P buffers are kept from O_DIRECT by " SETTING "=0");
-    else
         finding_report(sink, "storage", "xrt",
-                       "for a disk to reach P2P buffers, boot a kernel without CONFIG_PCI_P2PDMA; "
-                       "or set " SETTING "=1 if XRT's own NVMe sample runs on this one",
-                       "P2P buffers are kept from O_DIRECT: with CONFIG_PCI_P2PDMA, which this "
-                       "kernel may have, that could crash it");
+                       "for a disk or GPU to reach P2P buffers, unset " SETTING,
+                       "P2P buffers are kept from disks and GPUs by " SETTING "=0");
+    else
+        finding_report(
+            sink, "storage", "xrt",
+            "for a disk or GPU to reach P2P buffers, boot a kernel without CONFIG_PCI_P2PDMA; "
+            "or set " SETTING "=1 if XRT's own NVMe sample runs on this one",
+            "P2P buffers are kept from disks and GPUs: with CONFIG_PCI_P2PDMA, which this "
+            "kernel may have, that could crash it");
 }
