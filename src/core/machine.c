@@ -2,6 +2,7 @@
 #include "core/context.h"
 
 #include "device/catalog.h"
+#include "storage/disk.h"
 #include "storage/ring.h"
 #include "topology/topology.h"
 
@@ -90,6 +91,7 @@ int anydma_survey(anydma_t *dma, void (*visit)(const anydma_finding_t *finding, 
     if (devices_on_pci(dma, &devices, &count, &fault))
         return error_publish(&fault);
     catalog_survey(dma->catalog, &sink);
+    disks_survey(dma->catalog->topology, devices, count, &sink);
     storage_survey(dma->ring, dma->engine.staging_bytes, &sink);
     topology_survey(dma->catalog->topology, devices, count, &sink);
     free(devices);

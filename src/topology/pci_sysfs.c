@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/sysfs.h"
+#include "topology/kernel.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -17,11 +18,10 @@
 
 static void attribute_path(const struct pci_node *node, const char *name, char path[PATH_MAX])
 {
-    const char *root = secure_getenv("HWLOC_FSROOT");
     char address[ANYDMA_NAME_SIZE];
 
     pci_address_format(&node->pci, address);
-    snprintf(path, PATH_MAX, "%s/sys/bus/pci/devices/%s/%s", root ? root : "", address, name);
+    snprintf(path, PATH_MAX, "%s/sys/bus/pci/devices/%s/%s", kernel_root(), address, name);
 }
 
 static bool attribute_read(const struct pci_node *node, const char *name, char *text, size_t size)

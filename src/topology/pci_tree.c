@@ -3,7 +3,7 @@
 #include "base/arith.h"
 #include "topology/pci_sysfs.h"
 
-static bool pci_address_equal(const struct pci_address *a, const struct pci_address *b)
+bool pci_address_equal(const struct pci_address *a, const struct pci_address *b)
 {
     return a->known && b->known && a->domain == b->domain && a->bus == b->bus &&
            a->device == b->device && a->function == b->function;
@@ -60,9 +60,12 @@ const char *pci_node_class(const struct pci_node *node)
         uint16_t id, mask;
         const char *name;
     } classes[] = {
-        {0x0108, 0xffff, "NVMe drive"},  {0x0100, 0xff00, "disk controller"},
-        {0x0200, 0xff00, "NIC"},         {0x0c06, 0xffff, "NIC"},
-        {0x0300, 0xff00, "GPU"},         {0x0b40, 0xffff, "accelerator"},
+        {PCI_CLASS_NVME, 0xffff, "NVMe drive"},
+        {0x0100, 0xff00, "disk controller"},
+        {0x0200, 0xff00, "NIC"},
+        {0x0c06, 0xffff, "NIC"},
+        {0x0300, 0xff00, "GPU"},
+        {0x0b40, 0xffff, "accelerator"},
         {0x1200, 0xff00, "accelerator"},
     };
 

@@ -1,12 +1,17 @@
 /* What stands between this machine's devices and their fastest routes, and how to remove it. */
 #include "base/arith.h"
+#include "topology/kernel.h"
 #include "topology/pci_sysfs.h"
 
+#include <glob.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #define TOPIC "pcie"
 #define MB_PER_SECOND 1e6
+#define IOMMU_REMEDY "boot with iommu=pt, if you trust the machine's devices"
 
 struct survey {
     const struct pci_tree *tree;
@@ -87,8 +92,7 @@ static void card_report_iommu(const struct survey *survey, const struct card *ca
     enum iommu_mode mode = pci_sysfs_iommu(card->node);
 
     if (mode == IOMMU_TRANSLATING)
-        finding_report(survey->sink, TOPIC, card->address,
-                       "boot with iommu=pt, if you trust the machine's devices",
+        finding_report(survey->sink, TOPIC, card->address, IOMMU_REMEDY,
                        "the IOMMU translates the DMA of %s, which slows pinning and makes some "
                        "drivers refuse p2p",
                        card->name);
@@ -191,6 +195,52 @@ static void survey_report_machine(const struct survey *survey)
     }
 }
 
+/* Such as "Intel VT-d (dmar0 and 3 more)". False if there is none. */
+static bool iommu_name(char *name, size_t size)
+{
+    static const struct {
+        const char *prefix, *name;
+    } makes[] = {{"dmar", "Intel VT-d"}, {"ivhd", "AMD-Vi"}, {"smmu", "Arm SMMU"}, {"", "present"}};
+    char pattern[PATH_MAX], more[32] = "";
+    size_t make = 0;
+    glob_t units;
+
+    snprintf(pattern, sizeof pattern, "%s/sys/class/iommu/*", kernel_root());
+    if (glob(pattern, 0, NULL, &units))
+        return false;
+
+    const char *first = basename(units.gl_pathv[0]);
+
+    while (strncmp(first, makes[make].prefix, strlen(makes[make].prefix)) != 0)
+        make++;
+    if (units.gl_pathc > 1)
+        snprintf(more, sizeof more, " and %zu more", units.gl_pathc - 1);
+    snprintf(name, size, "%s (%.40s%s)", makes[make].name, first, more);
+    globfree(&units);
+    return true;
+}
+
+static void survey_report_iommu(const struct survey *survey)
+{
+    unsigned drives = 0;
+    char name[128];
+
+    if (!iommu_name(name, sizeof name))
+        return;
+    for (size_t i = 0; i < survey->tree->count; i++) {
+        const struct pci_node *node = &survey->tree->nodes[i];
+
+        drives += node->class_id == PCI_CLASS_NVME && pci_sysfs_iommu(node) == IOMMU_TRANSLATING;
+    }
+    if (drives)
+        finding_report(
+            survey->sink, TOPIC, "iommu", IOMMU_REMEDY,
+            "%s translates the DMA of %u NVMe drive%s, which can lead p2p transfers astray", name,
+            drives, drives == 1 ? "" : "s");
+    else
+        finding_report(survey->sink, TOPIC, "iommu", NULL, "%s", name);
+}
+
 void topology_survey(struct topology *topology, const struct topology_device *devices, size_t count,
                      const struct finding_sink *sink)
 {
@@ -206,6 +256,7 @@ void topology_survey(struct topology *topology, const struct topology_device *de
         return;
     }
     survey_report_machine(&survey);
+    survey_report_iommu(&survey);
     for (size_t i = 0; i < survey.tree->count; i++) {
         if (!card_of_node(&survey, &survey.tree->nodes[i], &card))
             continue;

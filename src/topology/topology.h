@@ -6,6 +6,8 @@
 #include "base/finding.h"
 #include "base/traits.h"
 
+#define PCI_CLASS_NVME 0x0108
+
 struct topology;
 
 /* One of our devices, for the tree and the findings to name. */
@@ -15,6 +17,9 @@ struct topology_device {
     uint64_t memory_bytes;
     bool discrete;
 };
+
+/* Addresses that are not known equal nothing. */
+bool pci_address_equal(const struct pci_address *a, const struct pci_address *b);
 
 /* NULL: out of memory. */
 struct topology *topology_create(void);

@@ -8,3 +8,4 @@ target_compile_definitions(test_topology PRIVATE
 add_dependencies(test_topology hwloc_tripwire)
 
 anydma_add_test(topology_planning INTERNAL SOURCES planning.c machine.c WRAP syscall)
+anydma_add_test(topology_disks INTERNAL SOURCES disks.c machine.c)

@@ -253,6 +253,18 @@ static void iommu_mode_is_reported(void **state)
     assert_contains(findings_on(GPU_ON_NODE_1), "passes the DMA of gpu:0 through -> fine");
 }
 
+static void iommu_is_named(void **state)
+{
+    (void)state;
+    machine_write("sys/class/iommu/ivhd0/uevent", "");
+    machine_write("sys/class/iommu/ivhd1/uevent", "");
+    assert_string_equal(findings_of(NULL, 0),
+                        NO_FINDING "iommu: AMD-Vi (ivhd0 and 1 more) -> fine\n");
+    machine_set(NVME_ON_SWITCH, "iommu_group/type", "DMA\n");
+    assert_contains(findings_of(NULL, 0), "translates the DMA of 1 NVMe drive");
+    assert_contains(findings_of(NULL, 0), "-> boot with iommu=pt");
+}
+
 static void acs_is_reported_only_between_devices(void **state)
 {
     (void)state;
@@ -405,6 +417,7 @@ int main(void)
         machine_test(slow_links_are_reported),
         machine_test(small_bar_is_reported_once),
         machine_test(iommu_mode_is_reported),
+        machine_test(iommu_is_named),
         machine_test(acs_is_reported_only_between_devices),
         machine_test(acs_needs_root),
         machine_test(threads_share_one_scan),
