@@ -1,9 +1,9 @@
-/* Ordinary host memory. It has no domain, since it has no copy engine. */
+/* Host memory, and any other mapping that no runtime claims. No copy engine, so no domain. */
 #include "base/backend.h"
 #include "base/mapping.h"
 #include "base/pages.h"
+#include "device/p2pmem/p2pmem.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -62,15 +62,12 @@ static int host_alloc(struct region *region, const struct alloc_request *request
 static int host_inspect(const struct region *region, uint64_t offset, uint64_t length,
                         uint64_t *flags, struct fault *fault)
 {
-    unsigned access = mapping_access(region_cpu(region, offset), length);
+    struct mapping mapping = mapping_describe(region_cpu(region, offset), length);
 
-    if (!(access & MAPPING_READ))
-        return fault_set(fault, -EFAULT, 0, "the %" PRIu64 " bytes at %p are %s", length,
-                         (void *)region_cpu(region, offset),
-                         access ? "reserved, but not backed yet" : "not mapped");
-    if (!(access & MAPPING_WRITE))
-        *flags |= ANYDMA_TRAIT_READ_ONLY;
-    return 0;
+    /* A BAR may have been mapped into the reservation since. */
+    if (mapping.kind != MAPPING_MEMORY)
+        *flags = (*flags & ~(TRAITS_OF_HOST | TRAIT_REGISTRABLE)) | TRAITS_OF_BAR;
+    return mapping_admit(mapping.access, region_cpu(region, offset), length, flags, fault);
 }
 
 /* Memory that is not all writable when it is wrapped is looked at again by each copy. */
@@ -78,14 +75,18 @@ static int host_wrap(struct region *region, void *pointer, const anydma_native_t
                      struct fault *fault)
 {
     static const struct region_ops plain_ops = {0}, unsettled_ops = {.inspect = host_inspect};
-    unsigned access = mapping_access(pointer, region->size ? region->size : 1);
+    struct mapping mapping = mapping_describe(pointer, region->size ? region->size : 1);
 
     (void)native;
-    if (region->size && !(access & MAPPING_PRESENT))
+    if (region->size && !(mapping.access & MAPPING_PRESENT))
         return fault_set(fault, -ENOENT, 0, "it is not mapped");
-    region->ops = access == MAPPING_ALL ? &plain_ops : &unsettled_ops;
+    region->ops = mapping.access == MAPPING_ALL ? &plain_ops : &unsettled_ops;
     region->cpu = pointer;
-    region->traits.flags = TRAITS_OF_HOST;
+    region->traits.flags = mapping.kind == MAPPING_MEMORY ? TRAITS_OF_HOST : TRAITS_OF_BAR;
+    if (mapping.kind != MAPPING_MEMORY)
+        snprintf(region->name, sizeof region->name, "bar");
+    if (mapping.kind == MAPPING_P2PMEM)
+        p2pmem_claim(region, mapping.provider);
     return 0;
 }
 

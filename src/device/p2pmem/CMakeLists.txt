@@ -1,0 +1,1 @@
+anydma_add_backend()
