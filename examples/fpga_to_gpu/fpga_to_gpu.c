@@ -25,7 +25,7 @@ static anydma_region_t *alloc_reachable(anydma_t *dma, const char *device,
 {
     anydma_region_t *region;
 
-    opts.traits = ANYDMA_TRAIT_CPU_MAPPED;
+    opts.traits = ANYDMA_TRAIT_DMABUF;
 
     int status = anydma_region_alloc(dma, device, SIZE, &opts, &region);
 
