@@ -264,9 +264,9 @@ static void bench_report(const struct bench *bench, json_t *report)
                time_label(watch->seconds).text, time_label(watch->cpu_seconds).text,
                watch->cpu_seconds * 1e9 / (double)bench->size);
     if (blocks)
-        print_line(stdout, "%" PRIu64 " blocks of %s, %s: %.0f IOPS", bench->block_count,
-                   size_label(bench->block).text, arguments->random ? "shuffled" : "in order",
-                   iops);
+        print_line(stdout, "%" PRIu64 " block%s of %s, %s: %.0f IOPS", bench->block_count,
+                   bench->block_count == 1 ? "" : "s", size_label(bench->block).text,
+                   arguments->random ? "shuffled" : "in order", iops);
 }
 
 static int bench_run(anydma_t *dma, const struct arguments *arguments, json_t *report)

@@ -18,6 +18,8 @@ struct question {
     struct place from, to;
     anydma_region_t *src, *dst;
     anydma_copy_opts_t opts;
+    struct stat source_status;
+    bool endless;          /* the source is a stream */
     uint64_t source_bytes; /* 0 unless the source is a file */
 };
 
@@ -58,9 +60,15 @@ static int question_open_end(struct question *question, anydma_t *dma, bool sour
     if (status)
         return status;
     fcntl(file.fd, F_SETFL, 0);
-    if (source)
+    if (source) {
         question->source_bytes = file.size;
-    status = file_region(dma, file.fd, file.path, region);
+        question->source_status = file.status;
+        question->endless = file.stream;
+    }
+    if (!source && question->source_bytes && file_same(&question->source_status, &file.status))
+        status = fail("%s and %s are the same file", question->from.operand, place->operand);
+    else
+        status = file_region(dma, file.fd, file.path, region);
     file_close(&file);
     return status;
 }
@@ -233,7 +241,9 @@ static void report_print(const struct question *question, const json_t *report)
 static int question_answer(const struct question *question, const struct arguments *arguments,
                            json_t *report)
 {
-    uint64_t natural = question->source_bytes ? question->source_bytes : LARGE_COPY_BYTES;
+    uint64_t natural = question->from.kind == PLACE_DEVICE || question->endless
+                           ? LARGE_COPY_BYTES
+                           : question->source_bytes;
     int status =
         plan_report(question, arguments->size.given ? arguments->size.bytes : natural, report);
 

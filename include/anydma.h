@@ -26,10 +26,19 @@ extern "C" {
 #define ANYDMA_VERSION "0.1.0"
 
 /* anydma_copy_opts_t opts = ANYDMA_INIT(anydma_copy_opts_t); */
+#ifdef __cplusplus
+#define ANYDMA_INIT(type)                                                                          \
+    ([] {                                                                                          \
+        type initial_ = {};                                                                        \
+        initial_.struct_size = sizeof initial_;                                                    \
+        return initial_;                                                                           \
+    }())
+#else
 #define ANYDMA_INIT(type)                                                                          \
     {                                                                                              \
         .struct_size = sizeof(type)                                                                \
     }
+#endif
 
 #define ANYDMA_MAX_HOPS 5
 #define ANYDMA_NAME_SIZE 32

@@ -31,7 +31,7 @@ int library_load(const char *const *files, const struct symbol *symbols, size_t 
 {
     struct fault why;
 
-    fault_format(&why, -ENODEV, 0, "%s is not installed", files[0]);
+    fault_format(&why, -ENODEV, ENOENT, "%s is not installed", files[0]);
     for (const char *const *file = files; *file; file++) {
         void *handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 

@@ -19,7 +19,13 @@ struct symbol {
 int library_load(const char *const *files, const struct symbol *symbols, size_t count, void *table,
                  struct fault *fault);
 
-/* The same, but only if the process has loaded one of `files` already. */
+/* Whether such a fault says that the library is not there at all. */
+static inline bool library_is_absent(const struct fault *fault)
+{
+    return fault->code == -ENODEV && fault->native == ENOENT;
+}
+
+/* The same as library_load(), but only if the process has loaded one of `files` already. */
 bool library_attach(const char *const *files, const struct symbol *symbols, size_t count,
                     void *table);
 

@@ -47,7 +47,7 @@ const struct backend_entry backends[BACKEND_COUNT] = {
     {"xrt", XRT_BACKEND, "XRT", false},
     {"opencl", OPENCL_BACKEND, "an OpenCL loader and driver", true},
     {"vulkan", VULKAN_BACKEND, "the Vulkan loader and a driver", false},
-    {"p2pmem", P2PMEM_BACKEND, "Linux 6.2 or later with CONFIG_PCI_P2PDMA", false},
+    {"p2pmem", P2PMEM_BACKEND, "sysfs", false},
     {"emu", &emu_backend, NULL, false},
 };
 

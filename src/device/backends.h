@@ -10,7 +10,7 @@
 struct backend_entry {
     const char *name;
     const struct backend *backend; /* NULL if its headers were missing when we were built */
-    const char *package;           /* what to install to get its devices */
+    const char *package;           /* what to install if its library is absent */
     bool cpu_fallback;             /* `auto` takes its CPU devices where there is no accelerator */
 };
 

@@ -251,7 +251,10 @@ int catalog_find(struct catalog *catalog, const char *name, struct device **devi
 
     int native = fault->native;
 
-    snprintf(why, sizeof why, ": %.160s (it needs %s)", fault->text, backends[number].package);
+    if (library_is_absent(fault))
+        snprintf(why, sizeof why, ": %.100s (it needs %s)", fault->text, backends[number].package);
+    else
+        snprintf(why, sizeof why, ": %.230s", fault->text);
     catalog_unknown(catalog, name, -ENODEV, why, fault);
     fault->native = native;
     return -ENODEV;
@@ -289,8 +292,8 @@ void catalog_survey(struct catalog *catalog, const struct finding_sink *sink)
         snprintf(remedy, sizeof remedy, "for its devices, if there are any, install %s",
                  backends[i].package ? backends[i].package : "");
         if (!runtime)
-            finding_report(sink, "runtime", backends[i].name, backends[i].package ? remedy : NULL,
-                           "%s", fault.text);
+            finding_report(sink, "runtime", backends[i].name,
+                           library_is_absent(&fault) ? remedy : NULL, "%s", fault.text);
         else if (backends[i].package)
             finding_report(sink, "runtime", backends[i].name, NULL, "%u device%s%s%s",
                            runtime->device_count, runtime->device_count == 1 ? "" : "s",

@@ -38,7 +38,8 @@ static const char *direct_io_refusal(const struct traits *file, const struct tra
                                      bool reading)
 {
     if (memory->flags & ANYDMA_TRAIT_FILE)
-        return "a disk cannot write straight into another file";
+        return "a disk cannot write straight into another file; two copies through memory can each "
+               "be direct (cp --via host)";
     if (file_refusal(file))
         return file_refusal(file);
     if (!(memory->flags & ANYDMA_TRAIT_CPU_MAPPED))

@@ -35,6 +35,11 @@ class Explain(CliTest):
         for entry in report["rejected"]:
             self.assertIn(entry["reason"], text)
 
+    def test_an_empty_file_and_a_file_onto_itself(self):
+        self.make("empty", 0)
+        self.assertEqual(self.report("explain", "empty", "host")["size"], 0)
+        self.assertIn("same file", self.report("explain", "a", "./a", status=1)["error"])
+
     def test_options_steer_the_planner(self):
         self.need_direct_io()
         self.assertGreater(len(self.report("explain", "a", "host", "--staged")["route"]), 1)

@@ -78,6 +78,11 @@ class Info(CliTest):
         self.assertIn("Permission denied", empty["text"])
         self.assertTrue(full["direct_io"])
 
+    def test_only_an_absent_runtime_is_to_be_installed(self):
+        for finding in self.report("info")["findings"]:
+            if finding["topic"] == "runtime":
+                self.assertEqual(bool(finding["remedy"]), "is not installed" in finding["text"])
+
     def test_filesystem_without_direct_io_gets_a_remedy(self):
         self.mount_new("ram", "ramfs")
         (path,) = self.report("info", "ram")["paths"]

@@ -27,7 +27,8 @@ for program in by-pkg-config by-archive by-cmake/shared by-cmake/static; do
 done
 
 echo '#include <anydma.h>' | "$cc" -std=c99 -pedantic -Werror -fsyntax-only -Iprefix/include -x c -
-echo '#include <anydma.h>' | c++ -pedantic -Werror -fsyntax-only -Iprefix/include -x c++ -
+printf '#include <anydma.h>\nanydma_result_t r = ANYDMA_INIT(anydma_result_t);\n' |
+    c++ -Wall -Wextra -pedantic -Werror -fsyntax-only -Iprefix/include -x c++ -
 
 # Both libraries give exactly the header's functions, and the shared one gives them versions.
 sed -nE 's/^(int |void |const char \*)(anydma_[a-z_]+)\(.*/\2/p' prefix/include/anydma.h | sort >declared

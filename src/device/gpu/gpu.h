@@ -79,6 +79,7 @@ struct gpu_process {
     pthread_cond_t settled; /* a pin has stopped being busy */
     struct list pins;       /* guarded by the lock */
     atomic_uint gates_shut;
+    atomic_uint pins_removed;
     atomic_bool exit_watched;
 };
 

@@ -45,6 +45,7 @@ static void pin_settle(struct gpu_process *process, struct pin *pin, bool regist
 {
     pthread_mutex_lock(&process->lock);
     pin->busy = false;
+    process->pins_removed += !registered;
     if (!registered)
         list_remove(&pin->link);
     pthread_cond_broadcast(&process->settled);

@@ -41,15 +41,25 @@ int gpu_describe(const struct gpu_runtime *runtime, const void *pointer, struct 
 static int pointer_locate(const struct gpu_runtime *runtime, const void *pointer,
                           struct gpu_place *place, struct owner *owner, struct fault *fault)
 {
-    int status = gpu_describe(runtime, pointer, place, fault);
+    struct gpu_process *process = runtime->vendor->process;
+    unsigned removed;
+    bool ours;
+    int status;
+
+    /* A pin that goes between the two questions would pass for a registration of the caller's. */
+    do {
+        removed = process->pins_removed;
+        status = gpu_describe(runtime, pointer, place, fault);
+        ours = gpu_pins_overlap(process, pointer, 1);
+    } while (!status && place->backing == GPU_BACKING_HOST && !ours &&
+             removed != process->pins_removed);
 
     /* A runtime whose device is lost may fail every call, and must not stop host copies too. */
     if (status && !host_range_mapped((uintptr_t)pointer, 1))
         return status;
     /* Host memory that only we have registered is still ordinary host memory. */
     if (status || place->backing == GPU_BACKING_UNKNOWN ||
-        (place->backing == GPU_BACKING_HOST &&
-         gpu_pins_overlap(runtime->vendor->process, pointer, 1)))
+        (place->backing == GPU_BACKING_HOST && ours))
         return fault_set(
             fault, -ENOENT, 0,
             "%s has not allocated it, or it has been freed; for host memory, name no device",

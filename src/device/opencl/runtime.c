@@ -176,7 +176,8 @@ static int runtime_list_devices(struct runtime *runtime, struct fault *fault)
     }
     if (!runtime->device_count)
         return fault_set(fault, -ENODEV, CL_DEVICE_NOT_FOUND,
-                         "the installed drivers have no available device with OpenCL 1.2 or later");
+                         "the installed drivers have no available device with OpenCL 1.2 or later "
+                         "(PoCL needs a writable $HOME or $POCL_CACHE_DIR)");
 
     char *version = device_text(&opencl->cl, opencl->devices[0].id, CL_DEVICE_VERSION);
 
