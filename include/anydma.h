@@ -363,6 +363,8 @@ typedef struct anydma_copy_opts {
  *   -EFAULT     wrapped memory is not backed yet, or its device allocation is gone
  *   -ENOTSUP    no route meets the options
  *   -ESHUTDOWN  the context is closed
+ * A direct-only copy whose route fails its first-use check is -ENOTSUP too, but as a failure of the
+ * op, so its destination range is undefined.
  */
 int anydma_copy(anydma_region_t *dst, uint64_t dst_offset, anydma_region_t *src,
                 uint64_t src_offset, uint64_t length, const anydma_copy_opts_t *opts,
