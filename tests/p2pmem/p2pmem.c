@@ -202,13 +202,13 @@ static void absence_has_its_cause(void **state)
 {
     (void)state;
     machine_write("proc/sys/kernel/osrelease", "6.1.0-9-amd64\n");
-    check_absence("Linux 6.1 is too old");
+    check_absence("Linux 6.1 is too old to map p2p memory, which takes 6.2");
     machine_write("proc/sys/kernel/osrelease", "6.2.0\n");
     check_absence("no PCI device offers p2p memory, or the kernel lacks CONFIG_PCI_P2PDMA");
     machine_write("boot/config-6.2.0", "# CONFIG_PCI_P2PDMA is not set\n");
     check_absence("built without CONFIG_PCI_P2PDMA");
     machine_write("boot/config-6.2.0", "CONFIG_PCI=y\nCONFIG_PCI_P2PDMA=y\n");
-    check_absence("no PCI device offers p2p memory (");
+    check_absence("no PCI device offers p2p memory;");
 }
 
 static void assert_wraps_as(anydma_t *dma, void *bytes, uint64_t size, const char *device,

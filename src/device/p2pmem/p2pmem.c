@@ -57,8 +57,9 @@ static int runtime_explain_absence(struct fault *fault)
     struct kernel kernel = kernel_describe();
 
     if (!kernel.maps_p2pmem)
-        return fault_set(fault, -ENODEV, 0, "Linux %u.%u is too old to map p2p memory",
-                         kernel.major, kernel.minor);
+        return fault_set(fault, -ENODEV, 0,
+                         "Linux %u.%u is too old to map p2p memory, which takes 6.2", kernel.major,
+                         kernel.minor);
     if (kernel.p2pdma == P2PDMA_OFF)
         return fault_set(fault, -ENODEV, 0, "this kernel was built without CONFIG_PCI_P2PDMA");
     return fault_set(fault, -ENODEV, 0, "no PCI device offers p2p memory%s",
