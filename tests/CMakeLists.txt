@@ -54,7 +54,10 @@ function(anydma_add_missing_test name reason)
                           "echo \"skipped: $0\" && test -z \"$CI\" && exit 77" "${reason}")
 endfunction()
 
+# LeakSanitizer guesses the bounds of a loaded runtime's thread-local block, and crashes on a wrong
+# guess. Without the guess it still scans those blocks, as allocations of the loader.
 anydma_test_environment(
+  ASAN_OPTIONS=intercept_tls_get_addr=0
   LD_LIBRARY_PATH=${STANDIN_DIR}
   ANYDMA_TEST_SCRATCH=${SCRATCH_DIR}
   LSAN_OPTIONS=suppressions=${PROJECT_BINARY_DIR}/lsan.supp:print_suppressions=0
