@@ -7,6 +7,7 @@
 struct quote {
     const char *refusal; /* for the user to read; NULL if the hop can do it */
     struct cost cost;
+    double once;         /* seconds that an op pays only before its first chunk */
     uint64_t slot_flags; /* what a slot gains by being filled this way */
 };
 

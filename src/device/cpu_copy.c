@@ -26,7 +26,6 @@ static struct cost cpu_access_cost(const struct traits *traits, bool write)
         cost = write ? bar_write_cost : bar_read_cost;
     if (traits->domain && !(traits->flags & ANYDMA_TRAIT_HOST_MEMORY))
         cost = cost_or(write ? traits->domain->cpu_write : traits->domain->cpu_read, cost);
-    cost.startup += bracket_seconds(traits);
     return cost;
 }
 
@@ -43,6 +42,7 @@ static bool cpu_copy_quote(const struct traits *dst, const struct traits *src, s
 
     struct cost write = cpu_access_cost(dst, true), read = cpu_access_cost(src, false);
 
+    quote->once = bracket_seconds(dst) + bracket_seconds(src);
     quote->cost.startup = write.startup + read.startup;
     quote->cost.rate = write.rate < read.rate ? write.rate : read.rate;
     return true;

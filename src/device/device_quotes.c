@@ -62,7 +62,7 @@ static bool host_link_quote(const struct traits *device, const struct traits *ho
     else if (!pinned)
         cost.rate = lower(cost.rate * LINK_EFFICIENCY, PAGEABLE_RATE);
     quote->cost = cost_or(upload ? domain->upload : domain->download, cost);
-    quote->cost.startup += own ? 0 : bracket_seconds(host);
+    quote->once = own ? 0 : bracket_seconds(host);
     return true;
 }
 

@@ -12,6 +12,7 @@ struct search {
     struct plan *plan;
     struct route route; /* so far */
     struct cost costs[ANYDMA_MAX_HOPS];
+    double once[ANYDMA_MAX_HOPS];
     struct traits slots[ROUTE_MAX_SLOTS];
     bool direct_works;
     const char *direct_refusal, *forced_refusal, *any_refusal;
@@ -44,7 +45,8 @@ static double search_seconds(const struct search *search)
     double seconds = 0, slowest = search->costs[0].rate;
 
     for (unsigned i = 0; i < search->route.length; i++) {
-        seconds += search->costs[i].startup + (double)first / search->costs[i].rate;
+        seconds +=
+            search->once[i] + search->costs[i].startup + (double)first / search->costs[i].rate;
         seconds += i && length > first ? search->costs[i].startup : 0;
         if (search->costs[i].rate < slowest)
             slowest = search->costs[i].rate;
@@ -134,6 +136,7 @@ static bool search_try(struct search *search, unsigned depth, size_t index, cons
         return false;
     }
     search->costs[depth].startup = stated->startup < 0 ? quote->cost.startup : stated->startup;
+    search->once[depth] = stated->startup < 0 ? quote->once : 0;
     search->costs[depth].rate = stated->rate < 0 ? quote->cost.rate : stated->rate;
     return true;
 }
