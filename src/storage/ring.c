@@ -16,7 +16,9 @@
 /* Two entries of the ring are kept for the wake-up. */
 #define RING_ENTRIES 256
 #define RING_DEPTH (RING_ENTRIES - 2)
-#define SUBMIT_BATCH 4
+/* After a wait, batches start at one request and grow by one for every so many, up to a limit. */
+#define BATCH_GROWTH 16
+#define MAX_BATCH 4
 /* A kernel that takes no request for this many milliseconds in a row is given up on. */
 #define MAX_STARVED_ENTERS 20
 
@@ -37,6 +39,7 @@ struct ring {
     struct dmabuf_table dmabufs;
     bool opened, broken, wake_armed;
     unsigned starved_enters;
+    unsigned submitted; /* since the last wait */
     struct list flying; /* in the order of queueing */
     struct list ended;
 };
@@ -226,6 +229,17 @@ static void ring_land(struct ring *ring, struct step *step)
         buffer_table_request_ended(&ring->table, (int)step->ticket - 1);
 }
 
+/* The disk starts on these while we prepare the rest. It is nearest to idle just after a wait. */
+static void ring_submit_early(struct ring *ring)
+{
+    unsigned ready = io_uring_sq_ready(&ring->uring);
+
+    if (ready < min_u64(1 + ring->submitted / BATCH_GROWTH, MAX_BATCH))
+        return;
+    ring->submitted += ready;
+    io_uring_submit_and_get_events(&ring->uring);
+}
+
 static void ring_start(struct port *port, struct step *step)
 {
     struct ring *ring = ring_of(port);
@@ -236,9 +250,8 @@ static void ring_start(struct port *port, struct step *step)
         ring_queue(ring, step);
     else
         list_append(&ring->ended, &step->link);
-    /* The disk starts on these while we prepare the rest, instead of idling until all are ready. */
-    if (!ring->broken && io_uring_sq_ready(&ring->uring) >= SUBMIT_BATCH)
-        io_uring_submit_and_get_events(&ring->uring);
+    if (!ring->broken)
+        ring_submit_early(ring);
 }
 
 static void ring_unregister_abandoned(struct ring *ring)
@@ -321,6 +334,7 @@ static void ring_enter(struct ring *ring)
 
     bool starved = code == -EAGAIN || code == -EBUSY || code == -ENOMEM;
 
+    ring->submitted = 0;
     ring->starved_enters = starved ? ring->starved_enters + 1 : 0;
     if (starved && ring->starved_enters < MAX_STARVED_ENTERS) {
         poll(NULL, 0, 1);
