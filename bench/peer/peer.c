@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -186,6 +188,40 @@ static void cma_run(void)
     team_stop(&ours);
 }
 
+static atomic_bool loaded;
+
+static void *core_load(void *unused)
+{
+    while (atomic_load_explicit(&loaded, memory_order_relaxed))
+        continue;
+    return unused;
+}
+
+/* Polling wins on an idle machine, and this is the other case: every core has work of its own. */
+static void loaded_run(const char *title, struct entry *entries)
+{
+    struct contender contenders[MAX_ENTRIES];
+    pthread_t threads[CPU_SETSIZE];
+    cpu_set_t cores;
+
+    must(sched_getaffinity(0, sizeof cores, &cores));
+
+    int count = CPU_COUNT(&cores);
+
+    loaded = true;
+    for (int i = 0; i < count; i++)
+        must(pthread_create(&threads[i], NULL, core_load, NULL));
+    report_title("%s, with a busy thread for each core: reads of 1 MiB", title);
+
+    size_t rows = entries_race(entries, MB, false, contenders);
+
+    report_at_least("to the bare loop",
+                    role_best(contenders, rows, RIVAL) / role_best(contenders, rows, OURS), 0);
+    loaded = false;
+    while (count--)
+        pthread_join(threads[count], NULL);
+}
+
 static void ofi_run(void)
 {
     struct team ours = team_start("anydma", "ofi-tcp"), ucx = team_start("ucx", "tcp");
@@ -207,6 +243,8 @@ static void ofi_run(void)
 
     table_run("ofi-tcp", entries,
               (struct target[2]){{"to the bare loop", 0.9}, {"to UCX over TCP", 0}}, false);
+    if (ours.pid)
+        loaded_run("ofi-tcp", entries);
     team_stop(&net);
     team_stop(&rxm);
     team_stop(&tcp);
