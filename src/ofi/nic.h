@@ -12,7 +12,7 @@
 
 struct provider {
     const char *name;
-    uint8_t number; /* in tickets */
+    uint8_t number; /* in tickets, so it never changes */
     enum peer_way way;
     enum fi_ep_type type;
     /* Only the NIC touches the memory: a write is delivered once a later read has come back. */

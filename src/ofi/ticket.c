@@ -6,7 +6,7 @@
 
 #define TICKET_VERSION 1
 
-/* Little-endian. An address and a key follow for each part. */
+/* Little-endian. An address and a key follow for each part, and what comes after is ignored. */
 struct head {
     uint8_t version, provider;
     uint16_t address_size;
@@ -79,7 +79,7 @@ int ticket_read(struct ticket *ticket, const unsigned char *bytes, size_t size, 
 
     uint64_t count = length && ticket->part_size ? ticket_parts_for(length, ticket->part_size) : 0;
 
-    if (!count || count > TICKET_MAX_PARTS || size != sizeof head + count * sizeof *ticket->parts)
+    if (!count || count > TICKET_MAX_PARTS || size < sizeof head + count * sizeof *ticket->parts)
         return ticket_refuse(fault, "does not match the length of its range");
     ticket->part_count = (uint32_t)count;
     ticket->parts = malloc(count * sizeof *ticket->parts);

@@ -8,6 +8,11 @@
 #define FLAG_FD 1
 #define MAX_ERRNO 4095
 
+_Static_assert(STEP_MAX_SPANS == WIRE_MAX_EXTENTS,
+               "a request is a step, and peers hold us to this");
+_Static_assert(ENOTSUP == 95 && ETIMEDOUT == 110 && ESTALE == 116,
+               "errors travel as the numbers that most architectures have");
+
 /* Each message is described once, by calls that read or write as the codec says. */
 struct codec {
     const unsigned char *in; /* NULL when writing */
@@ -58,22 +63,22 @@ static uint64_t codec_number(struct codec *codec, uint64_t value, size_t size)
 #define NUMBER(codec, field)                                                                       \
     ((field) = (__typeof__(field))codec_number(codec, (uint64_t)(field), sizeof(field)))
 
-static void codec_text(struct codec *codec, char *text, size_t capacity)
+static void codec_text(struct codec *codec, char *text, size_t capacity, bool may_cut)
 {
     uint16_t length = (uint16_t)strnlen(text, capacity - 1);
 
     NUMBER(codec, length);
-    codec_require(codec, length < capacity, "a text is too long");
-    if (codec->in && codec->flaw)
-        return;
-    codec_bytes(codec, text, length);
-    for (size_t i = 0; codec->in && i < length; i++) {
-        if ((unsigned char)text[i] < ' ' || text[i] == 0x7f)
-            text[i] = ' ';
-    }
+    codec_require(codec, may_cut || length < capacity, "a text is too long");
+
+    const unsigned char *from = codec_pass(codec, text, length);
+
+    for (size_t i = 0; from && i < min_u64(length, capacity - 1); i++)
+        text[i] = (char)(from[i] < ' ' || from[i] == 0x7f ? ' ' : from[i]);
 }
 
-#define TEXT(codec, field) codec_text(codec, field, sizeof(field))
+#define TEXT(codec, field) codec_text(codec, field, sizeof(field), false)
+/* Words for people, of which a later release may have more than we have room for. */
+#define PROSE(codec, field) codec_text(codec, field, sizeof(field), true)
 #define BYTES(codec, field) codec_bytes(codec, field, sizeof(field))
 
 static void codec_blob(struct codec *codec, struct blob *blob, size_t limit)
@@ -116,7 +121,7 @@ static void codec_welcome(struct codec *codec, struct welcome *welcome)
     BYTES(codec, welcome->proof);
     NUMBER(codec, welcome->cookie_address);
     NUMBER(codec, welcome->cookie);
-    TEXT(codec, welcome->no_rdma);
+    PROSE(codec, welcome->no_rdma);
 }
 
 static void codec_fabric(struct codec *codec, bool *present, struct fabric_id *fabric)
@@ -160,7 +165,7 @@ static void codec_offer(struct codec *codec, struct offer *offer)
     NUMBER(codec, offer->by_grant);
     NUMBER(codec, offer->ways);
     for (size_t way = 0; way < WAY_COUNT; way++)
-        TEXT(codec, offer->reasons[way]);
+        PROSE(codec, offer->reasons[way]);
     NUMBER(codec, offer->address);
     if (offer->ways & (1U << WAY_DEVICE_IPC | 1U << WAY_FABRIC))
         codec_share(codec, &offer->share);
@@ -184,7 +189,7 @@ static void codec_transfer(struct codec *codec, struct transfer_request *transfe
                   transfer->priority >= ANYDMA_PRIORITY_LOW &&
                       transfer->priority <= ANYDMA_PRIORITY_HIGH,
                   "it names no priority");
-    codec_blob(codec, &transfer->extents, STEP_MAX_SPANS * WIRE_EXTENT_SIZE);
+    codec_blob(codec, &transfer->extents, WIRE_MAX_EXTENTS * WIRE_EXTENT_SIZE);
     codec_require(codec, transfer->extents.size && !(transfer->extents.size % WIRE_EXTENT_SIZE),
                   "its extents are cut short");
 }
@@ -205,7 +210,7 @@ static void codec_failure(struct codec *codec, struct fault *failure)
                   failure->code < 0 && failure->code >= -MAX_ERRNO && failure->code != -EINPROGRESS,
                   "it names no error");
     NUMBER(codec, failure->native);
-    TEXT(codec, failure->text);
+    PROSE(codec, failure->text);
 }
 
 static void codec_body(struct codec *codec, struct message *message)

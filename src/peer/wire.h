@@ -15,6 +15,7 @@
 #define WIRE_HEADER_SIZE 16
 #define WIRE_MAX_BODY (48 * KIB)
 #define WIRE_MAX_PAYLOAD (4 * MIB)
+#define WIRE_MAX_EXTENTS 1024
 #define WIRE_MAX_REQUESTS 64 /* unanswered, on one connection */
 #define WIRE_MIN_WINDOW (2 * MIB)
 #define WIRE_MAX_WINDOW (256 * MIB)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* A later version of either takes a new number. */
+/* A change to either that is not a field at its end takes a new number. */
 #define GREETING_MARK 1
 #define LETTER_MARK 2
 #define GREETING_SIZE 31
@@ -64,9 +64,10 @@ size_t letter_write(const struct letter *letter, unsigned char *bytes)
     for (size_t i = 0; i < letter->count; i++)
         RECORD_FIELDS(PUT, at, &letter->records[i]);
 
-    size_t size = (size_t)(at - bytes), length = strnlen(letter->text, sizeof letter->text);
+    size_t size = (size_t)(at - bytes) + TEXT_LENGTH_SIZE;
+    size_t length = min_u64(strnlen(letter->text, sizeof letter->text), WIRE_MAX_CALL - size);
 
-    length = min_u64(length, WIRE_MAX_CALL - size);
+    number_put(&at, length, TEXT_LENGTH_SIZE);
     memcpy(at, letter->text, length);
     return size + length;
 }
@@ -81,10 +82,11 @@ bool letter_read(const unsigned char *bytes, size_t size, struct letter *letter)
 {
     const unsigned char *end = bytes + size;
 
-    if (size < LETTER_HEADER_SIZE || *bytes++ != LETTER_MARK)
+    if (size < LETTER_HEADER_SIZE + TEXT_LENGTH_SIZE || *bytes++ != LETTER_MARK)
         return false;
     LETTER_FIELDS(GET, bytes, letter);
-    if (letter->count > LETTER_MAX_RECORDS || letter->count > (end - bytes) / RECORD_SIZE)
+    if (letter->count > LETTER_MAX_RECORDS ||
+        letter->count > (end - bytes - TEXT_LENGTH_SIZE) / RECORD_SIZE)
         return false;
     for (size_t i = 0; i < letter->count; i++) {
         RECORD_FIELDS(GET, bytes, &letter->records[i]);
@@ -92,8 +94,11 @@ bool letter_read(const unsigned char *bytes, size_t size, struct letter *letter)
             return false;
     }
 
-    size_t length = min_u64((size_t)(end - bytes), sizeof letter->text - 1);
+    size_t length = number_get(&bytes, TEXT_LENGTH_SIZE);
 
+    if (length > (size_t)(end - bytes))
+        return false;
+    length = min_u64(length, sizeof letter->text - 1);
     /* It may end up on a terminal. */
     for (size_t i = 0; i < length; i++)
         letter->text[i] = (char)(bytes[i] < ' ' || bytes[i] == 0x7f ? '?' : bytes[i]);

@@ -1,6 +1,7 @@
 /*
  * What the two processes of a stream say to each other, and its bytes. Pure. Numbers are little
- * endian, and the first byte tells a greeting from a letter.
+ * endian, and the first byte tells a greeting from a letter. Bytes after the fields that we know
+ * are ignored, so that a later version can add some.
  */
 #ifndef STREAM_LETTER_H
 #define STREAM_LETTER_H
@@ -9,7 +10,8 @@
 
 #define LETTER_HEADER_SIZE 19
 #define RECORD_SIZE 40
-#define LETTER_MAX_RECORDS ((WIRE_MAX_CALL - LETTER_HEADER_SIZE) / RECORD_SIZE)
+#define TEXT_LENGTH_SIZE 2
+#define LETTER_MAX_RECORDS ((WIRE_MAX_CALL - LETTER_HEADER_SIZE - TEXT_LENGTH_SIZE) / RECORD_SIZE)
 
 /* The opener's wishes, and in answer what was offered. */
 struct greeting {
@@ -30,6 +32,12 @@ enum record_kind {
     RECORD_FRAME = 1, /* to the consumer: it has landed, or is there to be fetched */
     RECORD_LANDED,    /* to the producer: it has been fetched */
     RECORD_FREE,      /* to the producer */
+};
+
+enum fate {
+    FATE_SKIPPED, /* it failed, or was never committed */
+    FATE_CONSUMED,
+    FATE_DROPPED,
 };
 
 struct record {

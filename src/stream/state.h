@@ -15,6 +15,7 @@
 
 #include "core/context.h"
 #include "stream/latency.h"
+#include "stream/letter.h"
 
 #include <anydma/stream.h>
 
@@ -47,11 +48,7 @@ struct frame {
     uint64_t latency;
     bool landed;
     bool lent; /* the consumer here has taken it, and it has not been free since */
-    enum fate {
-        FATE_SKIPPED, /* it failed, or was never committed */
-        FATE_CONSUMED,
-        FATE_DROPPED,
-    } fate;
+    enum fate fate;
 
     /* The ops that have yet to end. The engine keeps each until then. */
     struct op *waits[SIDES][END_WAITS];

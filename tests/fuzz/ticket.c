@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (code)
         return 0;
     fuzz_require(length && (length - 1) / ticket.part_size == ticket.part_count - 1);
-    fuzz_require(ticket_write(&ticket, written) == size);
+    fuzz_require(ticket_write(&ticket, written) <= size);
     free(ticket.parts);
     return 0;
 }

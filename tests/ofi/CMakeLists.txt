@@ -17,6 +17,7 @@ set(on_standin LD_LIBRARY_PATH=${STANDIN_DIR}:${STANDIN_DIR}/libfabric ANYDMA_TE
 # scripts/fetch-libfabric puts conda-forge's build here.
 set(newest ${PROJECT_SOURCE_DIR}/build/libfabric/lib)
 
+anydma_add_test(ofi_version_1 INTERNAL SOURCES version_1.c)
 foreach(suite parties guest)
   anydma_add_test(ofi_${suite} INTERNAL THREADED SOURCES ${suite}.c pair.c)
   add_dependencies(test_ofi_${suite} libfabric_standin)

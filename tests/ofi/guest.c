@@ -155,7 +155,7 @@ static void a_damaged_ticket_is_refused_or_harmless(void **state)
     uint64_t seed = 1;
 
     range_open(pair, &range, rig_region(&pair->rig, "host", MB, 1), 0, MB, false);
-    for (size_t size = 0; size < range.ticket_size + 40; size++)
+    for (size_t size = 0; size <= range.ticket_size; size++)
         assert_int_equal(ofi_target_open(pair->initiator, range.ticket, size,
                                          size == range.ticket_size ? MB + 1 : MB, &target, &fault),
                          -EPROTO);

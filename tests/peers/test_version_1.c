@@ -4,8 +4,10 @@
  */
 #include "peer/key.h"
 #include "peer/wire.h"
+#include "stream/letter.h"
 #include "support/support.h"
 
+#include <anydma/stream.h>
 #include <string.h>
 
 #define Z2 "\0\0"
@@ -149,6 +151,71 @@ static void every_message_is_read_as_it_was(void **state)
     }
 }
 
+static void a_later_release_may_explain_itself_at_length(void **state)
+{
+    unsigned char header[16], body[10 + 1000] = "\xfb\xff\xff\xff" Z4 "\xe8\x03";
+    struct message message;
+    struct fault fault;
+
+    (void)state;
+    memset(body + 10, 'x', 1000);
+    header_make(&(struct sample){.type = MESSAGE_FAILED}, sizeof body, header);
+    assert_int_equal(wire_read_header(header, &message, &fault), 0);
+    assert_int_equal(wire_read_body(body, &message, &fault), 0);
+    assert_int_equal(strlen(message.failure.text), sizeof message.failure.text - 1);
+}
+
+#define LATER_FIELD "later"
+
+static void a_streams_greeting_is_as_it_was(void **state)
+{
+    static const unsigned char sample[] =
+        "\x01\x01\0" U32("\x01") U32("\x02") U32("\x03") U64("\x04") U64("\x05") LATER_FIELD;
+    struct greeting greeting = {.joins = true,
+                                .flags = ANYDMA_STREAM_DROP_OLDEST,
+                                .frame_count = 2,
+                                .region_count = 3,
+                                .frame_size = 4,
+                                .stride = 5};
+    unsigned char bytes[WIRE_MAX_CALL];
+
+    (void)state;
+    for (int pass = 0; pass < 2; pass++) {
+        assert_in_range(greeting_write(&greeting, bytes), 31, sizeof bytes);
+        assert_memory_equal(bytes, sample, 31);
+        greeting = (struct greeting){0};
+        assert_true(greeting_read(sample, sizeof sample, &greeting));
+    }
+}
+
+static void a_streams_letter_is_as_it_was(void **state)
+{
+    static const unsigned char sample[] = "\x02\x05\x03" U64("\x06")
+        U64("\x07") "\x01\0" U16("\x08") "\xfb\xff\xff\xff" U64("\x09") U64("\x0a") U64("\x0b")
+            U64("\x0c") "\x02\x01" Z2 Z4 Z32 "\x03\x02" Z2 Z4 Z32 U16("\x02") "no" LATER_FIELD;
+    const size_t size = sizeof sample - sizeof LATER_FIELD;
+    struct letter letter = {.flags = LETTER_FINISHED | LETTER_CLOSED,
+                            .count = 3,
+                            .heard = 6,
+                            .wants = 7,
+                            .records = {{RECORD_FRAME, FATE_SKIPPED, .index = 8, .status = -EIO,
+                                         .ns = 9, .sequence = 10, .length = 11, .tag = 12},
+                                        {RECORD_LANDED, .fate = FATE_CONSUMED},
+                                        {RECORD_FREE, .fate = FATE_DROPPED}},
+                            .text = "no"};
+    unsigned char bytes[WIRE_MAX_CALL];
+
+    (void)state;
+    assert_int_equal(LETTER_HEARD_FINISH, 2);
+    for (int pass = 0; pass < 2; pass++) {
+        assert_in_range(letter_write(&letter, bytes), size, sizeof bytes);
+        assert_memory_equal(bytes, sample, size);
+        letter = (struct letter){0};
+        assert_true(letter_read(sample, sizeof sample, &letter));
+        assert_string_equal(letter.text, "no");
+    }
+}
+
 static void the_transports_keep_their_numbers(void **state)
 {
     static const char *const names[] = {"auto", "local", "rdma", "ofi-tcp", "tls"};
@@ -175,6 +242,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_message_is_written_as_it_was),
         cmocka_unit_test(every_message_is_read_as_it_was),
+        cmocka_unit_test(a_later_release_may_explain_itself_at_length),
+        cmocka_unit_test(a_streams_greeting_is_as_it_was),
+        cmocka_unit_test(a_streams_letter_is_as_it_was),
         cmocka_unit_test(the_transports_keep_their_numbers),
         cmocka_unit_test(a_key_file_gives_the_same_secret),
     };

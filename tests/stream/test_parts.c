@@ -53,7 +53,7 @@ static void letter_comes_back_as_written_and_not_when_cut(void **state)
     assert_true(letter_read(bytes, size, &back));
     letter.text[1] = '?';
     assert_memory_equal(&back, &letter, sizeof letter);
-    for (size_t cut = 0; cut < size - strlen(letter.text); cut++)
+    for (size_t cut = 0; cut < size; cut++)
         assert_false(letter_read(bytes, cut, &back));
     assert_false(greeting_read(bytes, size, &(struct greeting){0}));
 }

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-/* What share->handle holds. */
+/* What share->handle holds. It goes to peers, so a new field comes last and may be 0. */
 struct ticket {
     uint64_t process;
     uint64_t pooled;
@@ -13,6 +13,9 @@ struct ticket {
 };
 
 _Static_assert(sizeof(struct ticket) <= SHARE_HANDLE_SIZE, "a share has room for it");
+_Static_assert(offsetof(struct ticket, pooled) == 8 && offsetof(struct ticket, handle) == 16 &&
+                   offsetof(struct ticket, pointer) == 80,
+               "released peers look there");
 
 /* The allocation, or the one mapping of a virtual range, that holds what is to be shared. */
 struct origin {
