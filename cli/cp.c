@@ -101,6 +101,8 @@ static int copy_open_file(struct copy *copy)
     copy->to_stdout = path_is_stdout(copy->path);
     if (copy->to_stdout && arguments->json)
         return fail_usage("--json and the copy cannot both go to standard output");
+    if (copy->to_stdout && fcntl(STDOUT_FILENO, F_GETFL) & O_APPEND)
+        flags |= DESTINATION_APPEND;
     return destination_open(&copy->destination, copy->path, &copy->source, flags);
 }
 

@@ -16,6 +16,13 @@
 #define MAX_SYMLINKS 40
 #define IN_PLACE_ADVICE "; --in-place writes into the file instead, but not atomically"
 
+/* Others than the kernel's may count no blocks too. */
+static bool filesystem_is_the_kernels(const struct statfs *filesystem)
+{
+    return !filesystem->f_blocks && filesystem->f_type != TMPFS_MAGIC &&
+           filesystem->f_type != RAMFS_MAGIC && filesystem->f_type != FUSE_SUPER_MAGIC;
+}
+
 /*
  * Whether the files of a folder belong to the kernel, so that none can be put in their place. That
  * covers /dev/stdout, which leads to /proc/self/fd/1 and means the open file, not its name.
@@ -24,9 +31,15 @@ static bool folder_is_the_kernels(const char *folder)
 {
     struct statfs filesystem;
 
-    return !statfs(folder, &filesystem) && !filesystem.f_blocks &&
-           filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != RAMFS_MAGIC &&
-           filesystem.f_type != FUSE_SUPER_MAGIC;
+    return !statfs(folder, &filesystem) && filesystem_is_the_kernels(&filesystem);
+}
+
+static bool file_keeps_its_bytes(int fd)
+{
+    struct statfs filesystem;
+
+    return fcntl(fd, F_GET_SEALS) >= 0 ||
+           (!fstatfs(fd, &filesystem) && !filesystem_is_the_kernels(&filesystem));
 }
 
 /* Follows the symlinks at the end of `path`. NULL if they lead to a file of the kernel's. */
@@ -68,12 +81,14 @@ static int destination_open_itself(struct destination *destination, const char *
     /* Before opening too, which for a FIFO would disturb its other end. */
     if (read_back && !seekable)
         return read_back_fail(path);
+    destination->appends = S_ISREG(mode) && flags & DESTINATION_APPEND;
     /* O_EXCL refuses a block device that is mounted or otherwise in use. */
     status = file_open(&destination->file, path,
-                       (reads ? O_RDWR : O_WRONLY) | (S_ISBLK(mode) ? O_EXCL : 0));
-    /* A memory file has no blocks either, but is as good as any other. */
-    if (!status && S_ISREG(mode) && fcntl(destination->file.fd, F_GET_SEALS) >= 0)
-        destination->file.stream = false;
+                       (reads ? O_RDWR : O_WRONLY) | (S_ISBLK(mode) ? O_EXCL : 0) |
+                           (destination->appends ? O_APPEND : 0));
+    if (!status && S_ISREG(mode))
+        destination->file.stream =
+            destination->appends || !file_keeps_its_bytes(destination->file.fd);
     if (!status && read_back && destination->file.stream)
         return read_back_fail(path);
     return status;
@@ -186,7 +201,7 @@ int destination_sync(struct destination *destination)
 {
     const struct file *file = &destination->file;
 
-    if (!file->stream && !file->remote.region && fsync(file->fd))
+    if ((!file->stream || destination->appends) && !file->remote.region && fsync(file->fd))
         return fail("cannot flush %s to stable storage: %m", file->path);
     return 0;
 }

@@ -7,13 +7,15 @@
 enum destination_flag {
     DESTINATION_IN_PLACE = 1 << 0,  /* write into a file that exists */
     DESTINATION_READ_BACK = 1 << 1, /* open it for reading too, and refuse a stream */
-    DESTINATION_P2P = 1 << 2, /* likewise, for the first-use check, but take a stream as it is */
+    DESTINATION_P2P = 1 << 2,    /* likewise, for the first-use check, but take a stream as it is */
+    DESTINATION_APPEND = 1 << 3, /* if it is written in place, add to its end */
 };
 
 struct destination {
     struct file file;
     int folder;   /* of the draft; -1 if the file is written in place */
     char *target; /* the path, with the symlinks at its end followed */
+    bool appends;
     bool replaces;
     struct stat old; /* if it replaces */
     mode_t mode;     /* if not */

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -119,6 +120,19 @@ static int offer_open_memory(struct offer *offer, anydma_t *dma)
     return status ? status : region_paint(dma, offer->region, device, offer->size.bytes, false);
 }
 
+/* A peer's durable write flushes only the file. */
+static void name_flush(const char *path, int fd)
+{
+    char *name = path_folder(path);
+    int folder = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (folder < 0 || fsync(folder))
+        syncfs(fd);
+    if (folder >= 0)
+        close(folder);
+    free(name);
+}
+
 static int offer_find_file(struct offer *offer, struct file *file)
 {
     const char *path = offer->place.operand;
@@ -133,6 +147,8 @@ static int offer_find_file(struct offer *offer, struct file *file)
                         offer->name, path);
         fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         offer->created = fd >= 0;
+        if (offer->created)
+            name_flush(path, fd);
         return fd < 0 ? fail("cannot create %s: %m", path) : file_adopt(file, path, fd);
     }
     /* Before opening, which for a FIFO would disturb its other end. */

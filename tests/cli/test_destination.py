@@ -216,6 +216,13 @@ class Kinds(DestinationTest):
                     self.assertTrue(file.read() == self.new)
             self.assertTrue(os.path.islink(path))
 
+    def test_standard_output_that_appends_keeps_what_it_has(self):
+        Path("log").write_bytes(self.old)
+        for options in [], ["--durable", "--via", DISCRETE]:
+            with open("log", "ab") as file:
+                self.anydma("cp", "a", "/dev/stdout", *options, stdout=file)
+        self.assert_holds("log", self.old + 2 * self.new)
+
     def test_fifo(self):
         os.mkfifo("pipe")
         process = self.start("cp", "a", "pipe", "--via", DISCRETE)
