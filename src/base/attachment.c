@@ -32,7 +32,7 @@ void attachment_release(struct attachment *attachment)
 
 /* Holds what it returns: the owner's attachment, or else `fresh`, which it adds, or else NULL. */
 static struct attachment *attachment_look_up(struct region *region, const void *owner,
-                                             struct attachment *fresh)
+                                             struct attachment *fresh, const uint64_t *serial)
 {
     pthread_mutex_lock(&lock);
 
@@ -40,7 +40,7 @@ static struct attachment *attachment_look_up(struct region *region, const void *
 
     while (found && found->owner != owner)
         found = found->next;
-    if (!found && fresh) {
+    if (!found && fresh && (!serial || *serial == region->serial)) {
         fresh->next = region->attachments;
         region->attachments = found = fresh;
     }
@@ -52,13 +52,28 @@ static struct attachment *attachment_look_up(struct region *region, const void *
 
 struct attachment *attachment_find(struct region *region, const void *owner)
 {
-    return attachment_look_up(region, owner, NULL);
+    return attachment_look_up(region, owner, NULL, NULL);
 }
 
 struct attachment *attachment_keep(struct region *region, struct attachment *attachment)
 {
-    struct attachment *kept = attachment_look_up(region, attachment->owner, attachment);
+    struct attachment *kept = attachment_look_up(region, attachment->owner, attachment, NULL);
 
+    if (kept != attachment)
+        attachment_release(attachment);
+    return kept;
+}
+
+/* A refresh changes the serial before it takes the lock to drop what is kept. */
+struct attachment *attachment_keep_since(struct region *region, struct attachment *attachment,
+                                         uint64_t serial)
+{
+    struct attachment *kept = attachment_look_up(region, attachment->owner, attachment, &serial);
+
+    if (!kept) {
+        attachment->stale = true;
+        return attachment;
+    }
     if (kept != attachment)
         attachment_release(attachment);
     return kept;

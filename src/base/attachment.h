@@ -27,6 +27,13 @@ struct attachment *attachment_find(struct region *region, const void *owner);
  */
 struct attachment *attachment_keep(struct region *region, struct attachment *attachment);
 
+/*
+ * The same for one that holds the region's pages, as they were when it had this serial. If it has
+ * been refreshed since, the attachment is not kept, and is stale.
+ */
+struct attachment *attachment_keep_since(struct region *region, struct attachment *attachment,
+                                         uint64_t serial);
+
 void attachment_hold(struct attachment *attachment);
 void attachment_release(struct attachment *attachment);
 

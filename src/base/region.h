@@ -82,6 +82,9 @@ struct region {
     void (*destroy)(struct region *region); /* run, with no lock held, after the last reference */
 };
 
+/* Greater than any that this process has had. */
+uint64_t region_new_serial(void);
+
 /* The CPU address of a byte. */
 static inline unsigned char *region_cpu(const struct region *region, uint64_t offset)
 {

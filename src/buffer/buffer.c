@@ -74,7 +74,7 @@ static int origin_check(anydma_t *dma, uint64_t size, const anydma_buffer_opts_t
 static int opts_read(anydma_buffer_opts_t *opts, const anydma_buffer_opts_t *given, uint64_t size,
                      struct fault *fault)
 {
-    if (SIZED_READ(opts, given, anydma_buffer_opts_t, fault))
+    if (SIZED_READ(opts, given, fault))
         return fault->code;
 
     uint64_t chunk = opts->chunk_size = opts->chunk_size ? opts->chunk_size : DEFAULT_CHUNK_SIZE;

@@ -14,8 +14,8 @@ static int access_check(const anydma_access_t *access, const struct pool *pool, 
     if (access->mode < ANYDMA_ACCESS_READ || access->mode > ANYDMA_ACCESS_OVERWRITE)
         return fault_set(fault, -EINVAL, 0,
                          "mode %u is not ANYDMA_ACCESS_READ, _WRITE or _OVERWRITE", access->mode);
-    if (access->reserved)
-        return fault_set(fault, -E2BIG, 0, "`reserved` is set; upgrade the library, or zero it");
+    if (reserved_check(access->reserved, "anydma_access_t", fault))
+        return fault->code;
     if (!range_fits(access->offset, access->length, access->buffer->size))
         return fault_set(fault, -ERANGE, 0,
                          "%" PRIu64 " bytes at offset %" PRIu64

@@ -71,8 +71,7 @@ static int domain_for(struct device **device, bool exact, const anydma_native_t 
 static int memory_read(anydma_region_opts_t *memory, anydma_native_t *native,
                        const anydma_region_opts_t *given, struct fault *fault)
 {
-    if (SIZED_READ(memory, given, anydma_region_opts_t, fault) ||
-        SIZED_READ(native, memory->native, anydma_native_t, fault))
+    if (SIZED_READ(memory, given, fault) || SIZED_READ(native, memory->native, fault))
         return fault->code;
     if (memory->flags || memory->device || memory->xclbin || memory->label)
         return fault_set(fault, -EINVAL, 0,

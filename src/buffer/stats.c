@@ -58,5 +58,5 @@ int anydma_buffer_stats(anydma_buffer_t *buffer, const char *device, anydma_buff
         now.budget_used_bytes = ledger->used;
     }
     pthread_mutex_unlock(&buffer->pool->lock);
-    return sized_return(stats, &now, sizeof now);
+    return SIZED_RETURN(stats, &now);
 }

@@ -26,7 +26,7 @@ static int opts_read(anydma_copy_opts_t *opts, const anydma_copy_opts_t *given, 
     /* This stands if there turns out to be nothing to wait for. */
     const anydma_result_t nothing = {.direct = true, .user_data = opts->user_data};
 
-    return opts->result ? sized_write(opts->result, &nothing, sizeof nothing, fault) : 0;
+    return opts->result ? SIZED_WRITE(opts->result, &nothing, fault) : 0;
 }
 
 static int call_refuse(const anydma_copy_opts_t *opts, anydma_op_t **op, const struct fault *fault)
@@ -39,7 +39,7 @@ static int call_refuse(const anydma_copy_opts_t *opts, anydma_op_t **op, const s
     if (opts && opts->result) {
         result.user_data = opts->user_data;
         memcpy(result.message, fault->text, sizeof result.message);
-        sized_write(opts->result, &result, sizeof result, &ignored);
+        SIZED_WRITE(opts->result, &result, &ignored);
     }
     return error_publish(fault);
 }

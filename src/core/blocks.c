@@ -31,12 +31,11 @@ static int side_read(struct side *side, const anydma_blocks_t *given, struct fau
 {
     anydma_blocks_t *blocks = &side->given;
 
-    if (SIZED_READ(blocks, given, anydma_blocks_t, fault))
+    if (SIZED_READ(blocks, given, fault) ||
+        reserved_check(blocks->reserved, "anydma_blocks_t", fault))
         return fault->code;
     if (!blocks->layout)
         return fault_set(fault, -EINVAL, 0, "the %s has no layout", side->role);
-    if (blocks->reserved)
-        return fault_set(fault, -E2BIG, 0, "the %s sets its reserved field", side->role);
     if (blocks->index_type > ANYDMA_INDEX_UINT32)
         return fault_set(fault, -EINVAL, 0, "the %s's index type, %u, is unknown", side->role,
                          blocks->index_type);

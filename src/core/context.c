@@ -97,14 +97,14 @@ void context_import_staging(struct domain *domain, void *dma)
 static int config_read(anydma_config_t *config, const anydma_config_t *given, struct fault *fault)
 {
     uint64_t page = pages_base_size();
-    int code = SIZED_READ(config, given, anydma_config_t, fault);
+    int code = SIZED_READ(config, given, fault);
 
     if (code)
         return code;
     if (config->flags & ~ANYDMA_CONFIG_NO_IO_URING)
         return fault_set(fault, -EINVAL, 0, "unknown configuration flags 0x%x", config->flags);
-    if (config->reserved)
-        return fault_set(fault, -E2BIG, 0, "the configuration sets its reserved field");
+    if (reserved_check(config->reserved, "anydma_config_t", fault))
+        return fault->code;
     if (!config->staging_bytes)
         config->staging_bytes = DEFAULT_STAGING;
     if (config->staging_bytes < MIN_STAGING_PAGES * page || config->staging_bytes > MAX_STAGING)
@@ -224,5 +224,5 @@ int anydma_stats(anydma_t *dma, anydma_stats_t *stats)
     REFUSE_INHERITED(dma);
     engine_stats(&dma->engine, &now);
     now.registered_bytes = ring_registered_bytes(dma->ring);
-    return sized_return(stats, &now, sizeof now);
+    return SIZED_RETURN(stats, &now);
 }

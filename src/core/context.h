@@ -5,6 +5,7 @@
 #include "base/arith.h"
 #include "base/fork.h"
 #include "core/file_budget.h"
+#include "core/sized.h"
 #include "engine/engine.h"
 #include "engine/task.h"
 
@@ -99,8 +100,6 @@ void context_remove_tenant(anydma_t *dma, struct tenant *tenant);
 /* Tells the tenants that a region has been refreshed; or with NULL, that the context is closing. */
 int context_tell_tenants(anydma_t *dma, struct region *refreshed, struct fault *fault);
 
-uint64_t region_new_serial(void);
-
 /* Readies a zeroed region that has no memory yet, with one reference. Its end lets go of `dma`. */
 void region_init(anydma_region_t *region, anydma_t *dma, uint64_t size);
 
@@ -147,15 +146,5 @@ int error_null(const char *function, const char *name);
         if (!(argument))                                                                           \
             return error_null(__func__, #argument);                                                \
     } while (0)
-
-/* Copies a caller's struct, which may be NULL, shorter or longer, into a whole one of ours. */
-int sized_read(void *ours, size_t size, const void *theirs, const char *type, struct fault *fault);
-#define SIZED_READ(ours, theirs, type, fault) sized_read(ours, sizeof(type), theirs, #type, fault)
-
-/* Copies as much of ours as the caller's has room for, and zeroes any that is left over. */
-int sized_write(void *theirs, const void *ours, size_t size, struct fault *fault);
-
-/* The same, and publishes a failure. */
-int sized_return(void *theirs, const void *ours, size_t size);
 
 #endif

@@ -21,7 +21,7 @@ static int copy_refuse(const anydma_t *dma, const anydma_copy_opts_t *opts, size
         journal_refusal(&dma->engine.journal, fault);
     snprintf(result.message, sizeof result.message, "%s", fault->text);
     if (opts->result)
-        sized_write(opts->result, &result, sizeof result, &ignored);
+        SIZED_WRITE(opts->result, &result, &ignored);
     for (size_t i = 0; opts->segment_status && i < count; i++)
         opts->segment_status[i] = refused == i || refused == SIZE_MAX ? fault->code : -ECANCELED;
     return error_publish(fault);
@@ -35,7 +35,7 @@ static int copy_conclude(struct op *op, const anydma_copy_opts_t *opts)
 
     if (opts->result) {
         engine_result(op, &result);
-        sized_write(opts->result, &result, sizeof result, &ignored);
+        SIZED_WRITE(opts->result, &result, &ignored);
     }
     if (opts->segment_status)
         engine_segments(op, 0, op_status_count(op), opts->segment_status);
@@ -56,7 +56,7 @@ static int post_check(const anydma_t *dma, const struct request_maker *maker, si
         return fault->code;
     }
     /* Better now than after the bytes have moved. */
-    if (opts->result && sized_write(opts->result, &blank, sizeof blank, fault))
+    if (opts->result && SIZED_WRITE(opts->result, &blank, fault))
         return fault->code;
     return context_check(dma, fault);
 }

@@ -16,7 +16,7 @@ static int link_create(struct event_owner owner, const anydma_event_t *given, an
     struct domain *domain = owner.domain;
     int code = context_check(owner.dma, fault);
 
-    if (code || (code = SIZED_READ(event, given, anydma_event_t, fault)))
+    if (code || (code = SIZED_READ(event, given, fault)))
         return code;
     if (!domain || !domain_backend(domain)->watch_open)
         return fault_set(fault, -ENOTSUP, 0,
@@ -118,7 +118,7 @@ int event_signal(struct event_owner owner, anydma_op_t *op, anydma_event_t *even
         gate_end(gate);
         spares_give(&owner.dma->engine.spare_links, gate);
     }
-    return sized_return(event, &handles, sizeof handles);
+    return SIZED_RETURN(event, &handles);
 }
 
 int anydma_op_signal(anydma_op_t *op, anydma_region_t *region, anydma_event_t *event)

@@ -10,13 +10,8 @@
 static int part_read(anydma_layers_t *part, const anydma_layers_t *parts, size_t number,
                      struct fault *fault)
 {
-    size_t size = parts->struct_size ? parts->struct_size : sizeof *parts;
-    const anydma_layers_t *given = (const void *)((const char *)parts + number * size);
-
-    if (number && given->struct_size != parts->struct_size)
-        return fault_set(fault, -EINVAL, 0, "part %zu has another struct_size than the first",
-                         number);
-    if (SIZED_READ(part, given, anydma_layers_t, fault))
+    if (SIZED_READ_AT(part, parts, number, fault) ||
+        reserved_check(part->reserved, "anydma_layers_t", fault))
         return fault->code;
     if (!part->layer_count)
         part->layer_count = 1;
@@ -42,8 +37,6 @@ static int part_check(const anydma_t *dma, const anydma_layers_t *part, struct f
         return fault_set(fault, -EINVAL, 0, "the region is NULL");
     if (part->region->dma != dma)
         return fault_set(fault, -EINVAL, 0, "the region belongs to another context");
-    if (part->reserved)
-        return fault_set(fault, -E2BIG, 0, "the reserved field is set");
     if (!part->block_bytes)
         return fault_set(fault, -EINVAL, 0, "block_bytes is 0");
     if (part->block_stride < part->block_bytes)

@@ -25,7 +25,7 @@ static int device_describe(struct device *device, anydma_device_info_t *out)
     snprintf(info.label, sizeof info.label, "%s", device->label);
     pci_address_format(&position.pci, info.pci_address);
     memcpy(info.uuid, device->uuid, sizeof info.uuid);
-    return sized_return(out, &info, sizeof info);
+    return SIZED_RETURN(out, &info);
 }
 
 int anydma_device_at(anydma_t *dma, unsigned index, anydma_device_info_t *info)

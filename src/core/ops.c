@@ -32,7 +32,7 @@ int anydma_op_result(anydma_op_t *op, anydma_result_t *result)
     REFUSE_INHERITED(context_of(op_of(op)));
     engine_wait(op_of(op), 0);
     engine_result(op_of(op), &now);
-    return sized_return(result, &now, sizeof now);
+    return SIZED_RETURN(result, &now);
 }
 
 int anydma_op_segments(anydma_op_t *op, size_t first, size_t count, int *status)

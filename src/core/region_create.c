@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #define REGION_FLAGS (ANYDMA_REGION_STABLE | ANYDMA_REGION_READ_ONLY)
+#define KNOWN_TRAITS (2 * ANYDMA_TRAIT_PEER - 1)
 #define ASKABLE_TRAITS                                                                             \
     ((2 * ANYDMA_TRAIT_P2P_IO - 1) &                                                               \
      ~(ANYDMA_TRAIT_FILE | ANYDMA_TRAIT_DIRECT_IO | ANYDMA_TRAIT_READ_ONLY))
@@ -99,6 +100,10 @@ static int opts_check(const anydma_region_opts_t *opts, uint64_t size, struct fa
 {
     if (opts->flags & ~REGION_FLAGS)
         return fault_set(fault, -EINVAL, 0, "unknown region flags 0x%x", opts->flags);
+    if (opts->traits & ~KNOWN_TRAITS)
+        return fault_set(fault, -ENOTSUP, 0,
+                         "anydma " ANYDMA_VERSION " does not know the traits 0x%" PRIx64,
+                         (uint64_t)(opts->traits & ~KNOWN_TRAITS));
     if (opts->traits & ~ASKABLE_TRAITS)
         return fault_set(fault, -EINVAL, 0, "the traits 0x%" PRIx64 " cannot be asked for",
                          (uint64_t)(opts->traits & ~ASKABLE_TRAITS));
@@ -119,8 +124,8 @@ static int draft_begin(struct draft *draft, anydma_t *dma, uint64_t size,
     struct fault *fault = &draft->fault;
 
     *out = draft->region = NULL;
-    if (context_check(dma, fault) || SIZED_READ(&draft->opts, opts, anydma_region_opts_t, fault) ||
-        SIZED_READ(&draft->native, draft->opts.native, anydma_native_t, fault) ||
+    if (context_check(dma, fault) || SIZED_READ(&draft->opts, opts, fault) ||
+        SIZED_READ(&draft->native, draft->opts.native, fault) ||
         opts_check(&draft->opts, size, fault))
         return fault->code;
     if (draft->opts.native)

@@ -11,13 +11,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-uint64_t region_new_serial(void)
-{
-    static atomic_uint_least64_t last;
-
-    return ++last;
-}
-
 int region_current_traits(const struct region *region, uint64_t offset, uint64_t length,
                           struct traits *traits, struct fault *fault)
 {
@@ -61,7 +54,7 @@ int anydma_region_info(anydma_region_t *region, anydma_region_info_t *info)
     now.page_size = traits.page_size;
     if (base->file && (traits.flags & ANYDMA_TRAIT_DIRECT_IO))
         now.alignment = traits.write_align;
-    return sized_return(info, &now, sizeof now);
+    return SIZED_RETURN(info, &now);
 }
 
 int anydma_region_native(anydma_region_t *region, anydma_native_t *native)
@@ -86,7 +79,7 @@ int anydma_region_native(anydma_region_t *region, anydma_native_t *native)
     /* The domain's copy has these from whichever buffer opened it. */
     handles.mapped = NULL;
     handles.memory_properties = 0;
-    return sized_return(native, &handles, sizeof handles);
+    return SIZED_RETURN(native, &handles);
 }
 
 static int region_drop_attachments(anydma_region_t *region, struct fault *fault)

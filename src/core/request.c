@@ -21,7 +21,7 @@ struct use_index {
 int request_read_opts(anydma_copy_opts_t *opts, const anydma_copy_opts_t *given,
                       struct fault *fault)
 {
-    int code = SIZED_READ(opts, given, anydma_copy_opts_t, fault);
+    int code = SIZED_READ(opts, given, fault);
 
     if (code)
         return code;

@@ -12,7 +12,7 @@ static int task_opts_read(anydma_copy_opts_t *opts, const anydma_copy_opts_t *gi
     opts->flags &= blocking ? 0 : ANYDMA_COPY_COMPLETION;
     if (!blocking)
         opts->result = NULL;
-    return opts->result ? sized_write(opts->result, &blank, sizeof blank, fault) : 0;
+    return opts->result ? SIZED_WRITE(opts->result, &blank, fault) : 0;
 }
 
 static int task_submit(anydma_t *dma, struct task *task, const anydma_copy_opts_t *opts,

@@ -30,7 +30,7 @@ int model_refuse(const anydma_copy_opts_t *opts, anydma_op_t **op, struct fault 
     if (op)
         *op = NULL;
     else if (opts->result)
-        sized_write(opts->result, &result, sizeof result, &ignored);
+        SIZED_WRITE(opts->result, &result, &ignored);
     return result.status;
 }
 
@@ -44,23 +44,4 @@ const char *path_tail(const char *path)
     const char *tail = path + length - PATH_SHOWN, *slash = strchr(tail, '/');
 
     return slash && slash[1] ? slash + 1 : tail;
-}
-
-int sized_read_at(void *ours, size_t size, const void *array, size_t index, const char *type,
-                  struct fault *fault)
-{
-    size_t stride, own;
-
-    memcpy(&stride, array, sizeof stride);
-    stride = stride ? stride : size;
-
-    const char *element = (const char *)array + index * stride;
-
-    memcpy(&own, element, sizeof own);
-    if ((own ? own : size) != stride || stride < size)
-        return fault_set(fault, -EINVAL, 0,
-                         "element %zu of an array of %s has a struct_size of %zu; start each from "
-                         "ANYDMA_INIT()",
-                         index, type, own);
-    return sized_read(ours, size, element, type, fault);
 }

@@ -79,13 +79,13 @@ static int draft_collect(struct draft *draft, const anydma_tensor_t *tensors, si
     anydma_tensor_t tensor;
 
     for (size_t i = 0; i < count; i++) {
-        if (sized_read_at(&tensor, sizeof tensor, tensors, i, "anydma_tensor_t", fault) ||
+        if (SIZED_READ_AT(&tensor, tensors, i, fault) ||
+            reserved_check(tensor.reserved, "anydma_tensor_t", fault) ||
             draft_add_tensor(draft, &tensor, fault))
             return fault->code;
     }
     for (size_t i = 0; i < metadata_count; i++) {
-        if (sized_read_at(&entry, sizeof entry, metadata, i, "anydma_metadata_t", fault) ||
-            draft_add_metadata(draft, &entry, fault))
+        if (SIZED_READ_AT(&entry, metadata, i, fault) || draft_add_metadata(draft, &entry, fault))
             return fault->code;
     }
     return table_seal(&draft->table, fault);

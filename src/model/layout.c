@@ -190,7 +190,7 @@ static int layout_fill(const struct layout *layout, struct fault *fault)
 static int layout_read_opts(anydma_model_alloc_opts_t *opts, const anydma_model_alloc_opts_t *given,
                             struct fault *fault)
 {
-    if (SIZED_READ(opts, given, anydma_model_alloc_opts_t, fault))
+    if (SIZED_READ(opts, given, fault))
         return fault->code;
     if (opts->alignment > BLOCK || (opts->alignment & (opts->alignment - 1)))
         return fault_set(fault, -EINVAL, 0,
@@ -228,8 +228,7 @@ static int layout_collect(struct layout *layout, const anydma_model_t *model,
 
 static void placement_hand_over(const struct placement *placement, anydma_tensor_t *array)
 {
-    size_t stride = array->struct_size ? array->struct_size : sizeof *array;
-    anydma_tensor_t *tensor = (void *)((char *)array + placement->index * stride);
+    anydma_tensor_t *tensor = sized_element(array, placement->index, SIZING_OF(array));
 
     tensor->region = placement->region;
     tensor->region_offset = placement->offset;

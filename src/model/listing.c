@@ -14,7 +14,7 @@ int anydma_model_info(anydma_model_t *model, anydma_model_info_t *info)
 
     for (size_t i = 0; i < now.tensor_count; i++)
         now.bytes += model->table.tensors[i].bytes;
-    return sized_return(info, &now, sizeof now);
+    return SIZED_RETURN(info, &now);
 }
 
 static int tensor_describe(const anydma_model_t *model, const struct tensor *tensor,
@@ -30,7 +30,7 @@ static int tensor_describe(const anydma_model_t *model, const struct tensor *ten
                                        .file = model->files[tensor->file].path,
                                        .file_offset = tensor->offset};
 
-    return sized_return(out, &described, sizeof described);
+    return SIZED_RETURN(out, &described);
 }
 
 static int index_refuse(const char *thing, size_t index, size_t count)
@@ -78,7 +78,7 @@ int anydma_model_metadata_at(anydma_model_t *model, size_t index, anydma_metadat
     REFUSE_INHERITED(model->dma);
     if (index >= model->table.metadata_count)
         return index_refuse("metadata entry", index, model->table.metadata_count);
-    return sized_return(metadata, &model->table.metadata[index], sizeof *metadata);
+    return SIZED_RETURN(metadata, &model->table.metadata[index]);
 }
 
 int anydma_model_metadata_find(anydma_model_t *model, const char *key, anydma_metadata_t *metadata)
@@ -90,5 +90,5 @@ int anydma_model_metadata_find(anydma_model_t *model, const char *key, anydma_me
 
     const anydma_metadata_t *found = table_find_metadata(&model->table, key);
 
-    return found ? sized_return(metadata, found, sizeof *found) : name_refuse("metadata key", key);
+    return found ? SIZED_RETURN(metadata, found) : name_refuse("metadata key", key);
 }

@@ -107,7 +107,8 @@ int pick_read(struct pick *pick, const anydma_model_t *model, const anydma_tenso
 {
     bool empty = false;
 
-    if (sized_read_at(&pick->given, sizeof pick->given, array, index, "anydma_tensor_t", fault))
+    if (SIZED_READ_AT(&pick->given, array, index, fault) ||
+        reserved_check(pick->given.reserved, "anydma_tensor_t", fault))
         return fault->code;
     if (!pick->given.name)
         return fault_set(fault, -EINVAL, 0, "tensor %zu of the list has no name", index);

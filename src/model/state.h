@@ -31,10 +31,6 @@ int model_refuse(const anydma_copy_opts_t *opts, anydma_op_t **op, struct fault 
 /* As much of the end of a path as leaves a message room for its cause. */
 const char *path_tail(const char *path);
 
-/* Copies element `index` of a caller's array of structs that carry their size. */
-int sized_read_at(void *ours, size_t size, const void *array, size_t index, const char *type,
-                  struct fault *fault);
-
 /* A name of the form STEM-00001-of-00003.EXTENSION. */
 struct part_name {
     size_t digits_at; /* of the first number */

@@ -202,7 +202,7 @@ static int link_prepare(anydma_t *dma, const char *text, const anydma_peer_opts_
     struct settings settings;
     struct address address;
 
-    if (context_check(dma, fault) || SIZED_READ(&opts, given, anydma_peer_opts_t, fault) ||
+    if (context_check(dma, fault) || SIZED_READ(&opts, given, fault) ||
         address_parse(text, true, &address, fault) || settings_read(&settings, &opts, fault))
         return fault->code;
     if (!address.is_unix && !settings.key.present)
@@ -266,7 +266,7 @@ int anydma_peer_info(anydma_peer_t *peer, anydma_peer_info_t *info)
     }
     pthread_mutex_unlock(&peer->lock);
     memcpy(now.address, peer->name, sizeof now.address);
-    return sized_return(info, &now, sizeof now);
+    return SIZED_RETURN(info, &now);
 }
 
 void anydma_peer_release(anydma_peer_t *peer)

@@ -52,14 +52,14 @@ int anydma_peer_notify(anydma_peer_t *peer, const void *data, size_t length,
     if (op && context_is_inherited(peer->dma))
         *op = NULL;
     REFUSE_INHERITED(peer->dma);
-    if (SIZED_READ(&settings, opts, anydma_copy_opts_t, &fault) ||
+    if (SIZED_READ(&settings, opts, &fault) ||
         notifying_create(peer, data, length, &notifying, &fault)) {
         if (op)
             *op = NULL;
         return error_publish(&fault);
     }
     /* Tasks start on several threads, and these have to arrive in the order of posting. */
-    if (!settings.after_count)
+    if (!opts_name_an_op(&settings))
         link_keep_place(peer, &notifying->asking.call);
     return task_call(peer->dma, &notifying->asking.task, opts, op);
 }

@@ -110,9 +110,11 @@ static int export_prepare(server_t *server, struct export *export, const char *n
     const struct region *region = &export->region->region;
     anydma_export_opts_t opts;
 
-    if (SIZED_READ(&opts, given, anydma_export_opts_t, fault) || export_name_check(name, fault))
+    if (SIZED_READ(&opts, given, fault) ||
+        reserved_check(opts.reserved, "anydma_export_opts_t", fault) ||
+        export_name_check(name, fault))
         return fault->code;
-    if ((opts.flags & ~EXPORT_FLAGS) || opts.reserved)
+    if (opts.flags & ~EXPORT_FLAGS)
         return fault_set(fault, -EINVAL, 0, "unknown export flags 0x%x",
                          opts.flags & ~EXPORT_FLAGS);
     if (export->region->dma != server->dma)

@@ -99,7 +99,7 @@ int anydma_server_take_notice(anydma_server_t *server, anydma_notice_t *notice, 
     REQUIRE(notice);
     REFUSE_INHERITED(server->dma);
     /* Better now than after the notice has left the queue. */
-    if (sized_write(notice, &whole, sizeof whole, &fault))
+    if (SIZED_WRITE(notice, &whole, &fault))
         return error_publish(&fault);
     pthread_mutex_lock(&server->lock);
     /* Closing the server is how another thread ends this wait. */
@@ -115,5 +115,5 @@ int anydma_server_take_notice(anydma_server_t *server, anydma_notice_t *notice, 
     whole.length = taken->length;
     memcpy(whole.data, taken->data, taken->length);
     free(taken);
-    return sized_return(notice, &whole, sizeof whole);
+    return SIZED_RETURN(notice, &whole);
 }

@@ -224,7 +224,7 @@ int anydma_listen(anydma_t *dma, const char *address, const anydma_peer_opts_t *
 
     REQUIRE(out);
     *out = NULL;
-    if (context_check(dma, &fault) || SIZED_READ(&settings, opts, anydma_peer_opts_t, &fault))
+    if (context_check(dma, &fault) || SIZED_READ(&settings, opts, &fault))
         return error_publish(&fault);
 
     server_t *server = server_create(dma, &settings);
@@ -250,7 +250,7 @@ int anydma_server_info(anydma_server_t *server, anydma_server_info_t *info)
     now.peers = server->peer_count;
     now.refused = server->refused;
     pthread_mutex_unlock(&server->lock);
-    return sized_return(info, &now, sizeof now);
+    return SIZED_RETURN(info, &now);
 }
 
 void anydma_server_close(anydma_server_t *server)

@@ -20,9 +20,9 @@ int stream_request_read(struct stream_request *request, const anydma_stream_opts
 {
     const anydma_stream_opts_t *opts = &request->opts;
 
-    if (SIZED_READ(&request->opts, given, anydma_stream_opts_t, fault) ||
-        SIZED_READ(&request->frames[PRODUCER], opts->producer, anydma_frames_t, fault) ||
-        SIZED_READ(&request->frames[CONSUMER], opts->consumer, anydma_frames_t, fault) ||
+    if (SIZED_READ(&request->opts, given, fault) ||
+        SIZED_READ(&request->frames[PRODUCER], opts->producer, fault) ||
+        SIZED_READ(&request->frames[CONSUMER], opts->consumer, fault) ||
         request_read_opts(&request->copy, opts->copy, fault))
         return fault->code;
     request->given[PRODUCER] = opts->producer;

@@ -148,5 +148,5 @@ int anydma_stream_info(anydma_stream_t *stream, anydma_stream_info_t *info)
     stream->polled = true;
     stream_changed(whole);
     stream_unlock(whole);
-    return sized_return(info, &now, sizeof now);
+    return SIZED_RETURN(info, &now);
 }

@@ -83,7 +83,7 @@ int anydma_stream_take(anydma_stream_t *stream, anydma_frame_t *frame, int timeo
 
     bool impatient = op && stream->side == CONSUMER;
     /* Both are better refused now than after the frame has left the ring. */
-    int code = sized_return(frame, &taken, sizeof taken);
+    int code = SIZED_RETURN(frame, &taken);
 
     if (!code && impatient && !stream->stream->copies)
         code = anydma_copy_list(stream->stream->dma, NULL, 0, NULL, &copy);
@@ -103,7 +103,7 @@ int anydma_stream_take(anydma_stream_t *stream, anydma_frame_t *frame, int timeo
         *op = copy;
     else
         anydma_op_release(copy);
-    sized_return(frame, &taken, sizeof taken);
+    SIZED_RETURN(frame, &taken);
     return code ? error_publish(&fault) : 0;
 }
 
@@ -186,13 +186,20 @@ int frame_post_copy(struct frame *frame, anydma_op_t *const waits[END_WAITS], an
     return code ? error_recall(fault, code) : 0;
 }
 
+static int frame_read(anydma_frame_t *whole, const anydma_frame_t *given, struct fault *fault)
+{
+    return SIZED_READ(whole, given, fault)
+               ? fault->code
+               : reserved_check(whole->reserved, "anydma_frame_t", fault);
+}
+
 static int commit_read(const end_t *end, anydma_frame_t *whole, const anydma_frame_t *given,
                        struct fault *fault)
 {
     if (end->side != PRODUCER)
         return fault_set(fault, -EINVAL, 0,
                          "only a producer commits; a consumer calls anydma_stream_return()");
-    if (SIZED_READ(whole, given, anydma_frame_t, fault))
+    if (frame_read(whole, given, fault))
         return fault->code;
     if (whole->length > end->stream->frame_size)
         return fault_set(fault, -ERANGE, 0,
@@ -253,7 +260,7 @@ int anydma_stream_commit(anydma_stream_t *stream, anydma_frame_t *frame, anydma_
     anydma_op_release(unused);
     anydma_op_release(waits[0]);
     anydma_op_release(waits[1]);
-    return code ? error_publish(&fault) : sized_return(frame, &whole, sizeof whole);
+    return code ? error_publish(&fault) : SIZED_RETURN(frame, &whole);
 }
 
 int anydma_stream_return(anydma_stream_t *stream, const anydma_frame_t *frame, anydma_op_t *after,
@@ -267,8 +274,7 @@ int anydma_stream_return(anydma_stream_t *stream, const anydma_frame_t *frame, a
     REQUIRE(stream);
     REQUIRE(frame);
     REFUSE_INHERITED(stream->stream->dma);
-    if (SIZED_READ(&whole, frame, anydma_frame_t, &fault) ||
-        frame_claim(stream, &whole, false, &claimed, &fault))
+    if (frame_read(&whole, frame, &fault) || frame_claim(stream, &whole, false, &claimed, &fault))
         return error_publish(&fault);
 
     int code = waits_post(stream, claimed, after, event, waits, &fault);

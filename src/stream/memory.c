@@ -78,7 +78,7 @@ static int end_allocate(end_t *end, const anydma_frames_t *frames, struct fault 
     bool together = device.kind == ANYDMA_DEVICE_HOST;
     uint64_t stride = align_up(size, size < page ? CACHE_LINE : page);
 
-    if (SIZED_READ(&opts, frames->memory, anydma_region_opts_t, fault) ||
+    if (SIZED_READ(&opts, frames->memory, fault) ||
         end_reserve(end, together ? 1 : stream->frame_count, stride, fault))
         return fault->code;
     opts.flags |= ANYDMA_REGION_STABLE;

@@ -1,4 +1,6 @@
 anydma_add_test(arguments SOURCES test_arguments.c)
+anydma_add_test(attachments SOURCES test_attachments.c INTERNAL)
+anydma_add_test(growth SOURCES test_growth.c INTERNAL)
 anydma_add_test(files SOURCES test_files.c THREADED)
 anydma_add_test(large SOURCES test_large.c)
 anydma_add_test(confined SOURCES test_confined.c)
