@@ -83,6 +83,7 @@ static int registration_import(struct registration *registration, struct region 
 
     if (!as_dmabuf) {
         view->size = align_up(region->size, pages_base_size());
+        view->serial = region->serial;
         view->traits.domain = &view->domain->traits;
         return domain_backend(view->domain)->import_host(view, region->cpu, &registration->fault);
     }

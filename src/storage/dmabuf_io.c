@@ -88,13 +88,14 @@ static struct attachment *export_create(const struct pairing *pairing, uint64_t 
 static int export_open(struct dmabuf_pair *pair, const struct pairing *pairing, struct fault *fault)
 {
     struct region *memory = pairing->memory.region;
+    uint64_t serial = memory->serial;
     struct attachment *attachment =
         pair->passing ? export_create(pairing, pairing->memory.offset, pairing->length, fault)
                       : attachment_find(memory, &export_owner);
 
     if (!attachment && !pair->passing &&
         (attachment = export_create(pairing, 0, memory->size, fault)))
-        attachment = attachment_keep(memory, attachment);
+        attachment = attachment_keep_since(memory, attachment, serial);
     if (!attachment)
         return fault->code = -ENOTSUP;
     pair->export = CONTAINER_OF(attachment, struct dmabuf_export, attachment);

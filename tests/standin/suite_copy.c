@@ -56,8 +56,9 @@ static void contexts_and_devices_share_a_registration(void **state)
     anydma_t *contexts[] = {first, *state};
     anydma_region_t *hosts[2], *devices[2];
 
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2; i++)
         hosts[i] = stable_around(contexts[i], pages, SIZE);
+    for (int i = 0; i < 2; i++) {
         devices[i] = region_on(contexts[i], app.devices[i], SIZE);
         assert_int_equal(pageable_during(devices[i], hosts[i], "device-upload"), 0);
     }
@@ -125,6 +126,51 @@ static void another_regions_stale_registration_is_not_used(void **state)
     anydma_region_release(stable);
     anydma_region_release(device);
     munmap(pages, SIZE);
+}
+
+static void a_twin_does_not_keep_old_pages_for_a_new_or_refreshed_region(void **state)
+{
+    unsigned char *pages = pages_with(NULL, SIZE, 1);
+    anydma_region_t *device = region_on(*state, app.runtime, SIZE);
+    anydma_region_t *twins[3] = {stable_around(*state, pages, SIZE),
+                                 stable_around(*state, pages, SIZE)};
+
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(pageable_during(device, twins[i], "device-upload"), 0);
+    pages_with(pages, SIZE, 2);
+    gpusim_pages_replaced(pages);
+    assert_ok(anydma_region_refresh(twins[1], 0, SIZE));
+    twins[2] = stable_around(*state, pages, SIZE);
+    for (int i = 1; i < 3; i++) {
+        assert_carries(*state, device, twins[i], SIZE, "device-upload");
+        assert_carries(*state, twins[i], device, SIZE, "device-download");
+    }
+    for (int i = 0; i < 3; i++)
+        anydma_region_release(twins[i]);
+    anydma_region_release(device);
+    munmap(pages, SIZE);
+}
+
+static void memory_that_the_caller_has_half_registered_avoids_a_stale_pin(void **state)
+{
+    unsigned char *pages = pages_with(NULL, 2 * SIZE, 1);
+    anydma_region_t *device = region_on(*state, app.runtime, SIZE);
+
+    app_register(pages, SIZE);
+
+    anydma_region_t *whole = region_around(*state, pages, 2 * SIZE);
+    anydma_region_t *stable = stable_around(*state, pages + SIZE, SIZE);
+
+    assert_int_equal(pageable_during(device, stable, "device-upload"), 0);
+    pages_with(pages + SIZE, SIZE, 2);
+    gpusim_pages_replaced(pages + SIZE);
+    copy_with(device, 0, whole, SIZE, SIZE, 0, NULL);
+    assert_region(*state, device, 0, SIZE, 2, 0);
+    anydma_region_release(stable);
+    anydma_region_release(whole);
+    anydma_region_release(device);
+    app_unregister(pages);
+    munmap(pages, 2 * SIZE);
 }
 
 static void *context_churn(void *pages)
@@ -431,6 +477,8 @@ int copy_tests(void)
         gpu_test(the_callers_registration_is_used_and_left_alone),
         gpu_test(overlapping_regions_both_copy),
         gpu_test(another_regions_stale_registration_is_not_used),
+        gpu_test(a_twin_does_not_keep_old_pages_for_a_new_or_refreshed_region),
+        gpu_test(memory_that_the_caller_has_half_registered_avoids_a_stale_pin),
         gpu_test(threads_register_and_release_the_same_pages),
         gpu_test(p2p_reaches_plain_and_shareable_memory),
         gpu_test(the_planner_knows_of_a_link_between_gpus),

@@ -150,6 +150,7 @@ static struct attachment *kept_attach(struct region *memory, struct fault *fault
     struct disk_library *library = disk_library_of(memory);
     const struct gpu_domain *domain = disk_domain(memory);
     struct kept_pin *kept = malloc(sizeof *kept);
+    uint64_t serial = memory->serial;
     struct gpu_visit visit;
     int code = kept ? gpu_enter(domain->runtime, domain, &visit, fault) : fault_no_memory(fault);
 
@@ -167,7 +168,7 @@ static struct attachment *kept_attach(struct region *memory, struct fault *fault
     pthread_cond_broadcast(&library->pins_changed);
     pthread_mutex_unlock(&library->pin_lock);
     attachment_init(&kept->attachment, &kept_owner, kept_destroy);
-    return attachment_keep(memory, &kept->attachment);
+    return attachment_keep_since(memory, &kept->attachment, serial);
 }
 
 /* The region's pin, with one more user, or NULL. */

@@ -3,17 +3,19 @@
  * and cannot be repeated, so domains and anydma contexts share it as a counted pin.
  *
  * Only imports of exactly the same pages share. If a part could keep a pin alive, the rest might be
- * unmapped and reused meanwhile, and a later import would be given the old pages.
+ * unmapped and reused meanwhile, and a later import would be given the old pages. For the same
+ * reason, a region shares only a pin that was made after it was wrapped or last refreshed.
  */
 #include "device/gpu/gpu.h"
 
 #include <stdlib.h>
 
-/* All but `start`, `length` and `holder` is guarded by the process's lock. */
+/* All but `start`, `length`, `serial` and `holder` is guarded by the process's lock. */
 struct pin {
     struct list link;
     uintptr_t start;
     uint64_t length;
+    uint64_t serial;     /* drawn just before it was made */
     int holder;          /* the device whose primary context it keeps alive, or -1 */
     unsigned references; /* 0 and not busy: the runtime would not let go of it */
     bool busy;           /* it is being registered or unregistered */
@@ -55,7 +57,7 @@ static void pin_settle(struct gpu_process *process, struct pin *pin, bool regist
 }
 
 /* Returns a pin to share, or else `fresh`, now in the list; NULL if another is in the way. */
-static struct pin *pin_claim(struct gpu_process *process, struct pin *fresh)
+static struct pin *pin_claim(struct gpu_process *process, struct pin *fresh, uint64_t region_serial)
 {
     struct pin *pin;
 
@@ -65,7 +67,8 @@ static struct pin *pin_claim(struct gpu_process *process, struct pin *fresh)
     if (!pin) {
         pin = fresh;
         list_append(&process->pins, &pin->link);
-    } else if (pin->references && pin->start == fresh->start && pin->length == fresh->length) {
+    } else if (pin->references && pin->start == fresh->start && pin->length == fresh->length &&
+               pin->serial > region_serial) {
         pin->references++;
     } else {
         pin = NULL;
@@ -148,11 +151,12 @@ static int view_pin(struct region *view, void *pages, struct fault *fault)
     *fresh = (struct pin){
         .start = (uintptr_t)pages,
         .length = view->size,
+        .serial = region_new_serial(),
         .holder = -1,
         .references = 1,
         .busy = true,
     };
-    view->state = pin_claim(process, fresh);
+    view->state = pin_claim(process, fresh, view->serial);
     if (view->state != fresh) {
         free(fresh);
         return view->state ? 0

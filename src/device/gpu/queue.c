@@ -242,6 +242,12 @@ static struct gpu_end end_resolve(const struct transfer_end *end)
                             (unsigned char *)(region->address + end->offset)};
 }
 
+/* Host memory that neither an allocation nor a pin of ours keeps registered. */
+static bool end_is_bare(const struct transfer_end *end, struct gpu_end resolved)
+{
+    return !resolved.domain && !(end->region && end->region->state);
+}
+
 /* What was wrapped as pinned memory may have been freed, and its address given to device memory. */
 static bool still_host(const struct queue *queue, struct gpu_end end)
 {
@@ -262,9 +268,9 @@ static int transfer_enqueue(const struct queue *queue, const struct transfer *tr
         memcpy(dst.address, src.address, transfer->length);
         return 0;
     }
-    if (!transfer->src.region && bounce_needed(queue, src.address, transfer->length))
+    if (end_is_bare(&transfer->src, src) && bounce_needed(queue, src.address, transfer->length))
         return bounce_upload(queue, dst, src.address, transfer->length, fault);
-    if (!transfer->dst.region && bounce_needed(queue, dst.address, transfer->length))
+    if (end_is_bare(&transfer->dst, dst) && bounce_needed(queue, dst.address, transfer->length))
         return bounce_download(queue, dst.address, src, transfer->length, fault);
 
     int status = range_enqueue(queue, dst, src, transfer->length, fault);
