@@ -8,7 +8,8 @@
  * - Handles are opaque and may be used from any number of threads.
  * - Option and result structs begin with their own size, so that they can grow. Start from
  *   ANYDMA_INIT(type). A NULL struct or a zero field means the default, and a non-zero field that
- *   this library does not know is -E2BIG. A struct_size of 0 means the first release's size.
+ *   this library does not know is -E2BIG; an unknown flag is -EINVAL. A struct_size of 0 means the
+ *   size that the struct had when it was first released.
  * - The library does not print, exit, install signal handlers, or change the caller's fd flags,
  *   file offset or current device context. Signals neither end its waits nor lengthen them.
  * - Its descriptors are close-on-exec and never 0, 1 or 2. Where one of those three is closed,
@@ -344,8 +345,9 @@ typedef struct anydma_result {
 /* Let a disk fetch what it writes from device memory. Opt-in, as a faulty path destroys data. */
 #define ANYDMA_COPY_P2P_WRITE (1U << 4)
 /*
- * A segment that meets an I/O error, or a file that is too short for it, fails alone. The op ends
- * with the first such error once the rest have arrived; anydma_op_segments() says which did.
+ * An I/O error fails only the segments of the request that met it, and in a list a source file that
+ * is too short only those past its end. The op ends with the first such error once the rest have
+ * arrived; anydma_op_segments() says which did.
  */
 #define ANYDMA_COPY_KEEP_GOING (1U << 5)
 
@@ -383,7 +385,10 @@ typedef struct anydma_copy_opts {
  *   -ENOTSUP    no route meets the options
  *   -ESHUTDOWN  the context is closed
  * A direct-only copy whose route fails its first-use check is -ENOTSUP too, but as a failure of the
- * op, so its destination range is undefined.
+ * op, so its destination range is undefined. With opts->after and no ANYDMA_COPY_KEEP_GOING, a
+ * local source file need only be long enough by the time that the op starts.
+ *
+ * Once a flush of a file has failed, so does every ANYDMA_COPY_DURABLE copy to that region.
  */
 int anydma_copy(anydma_region_t *dst, uint64_t dst_offset, anydma_region_t *src,
                 uint64_t src_offset, uint64_t length, const anydma_copy_opts_t *opts,
@@ -472,7 +477,7 @@ int anydma_op_from_event(anydma_region_t *region, const anydma_event_t *event, a
 /*
  * Makes a queue of the caller's wait for `op`, with no host thread blocked. `region` is any region
  * in that queue's context. The signal always fires, on failure and cancel too, so read the op's
- * status before trusting the data.
+ * status before trusting the data. -ECANCELED: it is a buffer's op, and has failed already.
  *
  * Runtimes may wait for all their queues when memory is allocated, freed or registered, which
  * would deadlock. So while a signal is pending in a runtime, frees there are put off, and

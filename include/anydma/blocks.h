@@ -79,7 +79,7 @@ typedef struct anydma_blocks {
  *
  * Refused before anything moves:
  *   -ERANGE  an index is negative or past the layout's blocks; a layer is past its layers; a
- *            source block lies past the end of its file
+ *            source block lies past the end of its file (but see anydma_copy() on opts->after)
  *   -EINVAL  a destination is named twice, or overlaps a source; the layers do not match
  */
 int anydma_copy_blocks(const anydma_blocks_t *dst, const anydma_blocks_t *src, size_t count,

@@ -7,6 +7,7 @@
 
 #include <search.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool list_is_durable(const struct file_list *list)
@@ -69,14 +70,14 @@ static int file_claim_name(struct listed_file *file, struct file_list *list, str
 static int opening_open(struct opening *opening, struct file_list *list, struct fault *fault)
 {
     const char *path = opening->file->path;
-    int fd;
+    int fd, mode = -1;
 
     if (list->access == ANYDMA_FILES_READ)
         fd = path_open_read(path, fault);
     else if (list->access == ANYDMA_FILES_WRITE)
         fd = path_open_write(path, list_is_durable(list), fault);
     else
-        fd = path_open_draft(path, list_is_durable(list), &opening->draft, fault);
+        fd = path_open_draft(path, list_is_durable(list), &opening->draft, &mode, fault);
     if (fd < 0)
         return fd;
 
@@ -84,6 +85,9 @@ static int opening_open(struct opening *opening, struct file_list *list, struct 
 
     if (region_from_own_fd(list->dma, fd, label, &opening->region, fault))
         return fault_prefix(fault, "cannot use %.200s", path);
+    /* Not sooner, as a read-only file could not have been opened again for O_DIRECT. */
+    if (mode >= 0)
+        fchmod(opening->region->region.file->fd, (mode_t)mode);
     return opening->draft ? file_claim_name(opening->file, list, fault) : 0;
 }
 
@@ -224,6 +228,11 @@ static int opening_name(struct opening *opening, struct file_list *list,
     struct fault fault;
     int code = 0;
 
+    if (list->access != ANYDMA_FILES_READ && !list_is_durable(list) &&
+        path_confirm_writes(opening->file->path, opening->region->region.file->fd, &fault)) {
+        file_list_fail(list, &fault);
+        return fault.code;
+    }
     if (!opening->draft)
         return 0;
     for (uint32_t i = 0; i < opening->file->count; i++)

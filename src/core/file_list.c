@@ -178,8 +178,11 @@ static int file_request_make(struct request_maker *maker, const anydma_copy_opts
     }
     (*op)->owned = list;
     (*op)->owned_free = file_list_free;
+    /* A source that is too short must not be left out, or its file would be taken for whole. */
+    (*op)->flags &= ~ANYDMA_COPY_KEEP_GOING;
     if (request_check(*op, refused, fault))
         return fault->code;
+    (*op)->flags |= opts->flags & ANYDMA_COPY_KEEP_GOING;
     /* Even a segment of no bytes is not done until its file has been opened. */
     for (size_t i = 0; i < request->count; i++)
         (*op)->segments[i].left = max_u64((*op)->segments[i].left, 1);

@@ -210,13 +210,17 @@ static struct range use_hull(const struct use *use)
 }
 
 /* Looks at the region once for the whole op. Where that fails, each segment is looked at. */
-static int use_inspect(struct use *use, struct fault *fault)
+static int use_inspect(const struct op *op, struct use *use, struct fault *fault)
 {
     struct range hull = use_hull(use);
 
     use->size = use->region->size;
     if (use->region->file && file_size(use->region->file, &use->size, fault))
         return fault->code;
+    /* What the op waits for may be writing it. If not, the reads will find it short. */
+    if (op->dependency_count && !(op->flags & ANYDMA_COPY_KEEP_GOING) && use->region->file &&
+        file_grows(use->region->file))
+        use->size = max_u64(use->size, use->read.end);
     use->patchy =
         !range_fits(hull.start, hull.bytes, use->region->file ? FILE_MAX_OFFSET : use->size) ||
         region_current_traits(use->region, hull.start, hull.bytes, &use->traits, fault) ||
@@ -256,7 +260,7 @@ static int end_check(struct use *use, uint64_t offset, uint64_t length, bool wri
 static int uses_inspect(struct op *op, struct fault *fault)
 {
     for (uint32_t i = 0; i < op->use_count; i++) {
-        if (use_inspect(&op->uses[i], fault))
+        if (use_inspect(op, &op->uses[i], fault))
             return fault->code;
     }
     return 0;
@@ -291,6 +295,15 @@ static void segment_leave_out(struct op *op, struct segment *segment, const stru
     op_fail_part(op, fault);
 }
 
+/* Room is made in a file for all that is to be written, which must not count what was left out. */
+static void uses_recount(struct op *op)
+{
+    for (uint32_t i = 0; i < op->use_count; i++)
+        op->uses[i].written = (struct range){.start = UINT64_MAX};
+    for (const struct segment *at = op->segments; at < op->segments + op->segment_count; at++)
+        range_add(&op->uses[at->dst].written, at->dst_offset, at->length);
+}
+
 int request_check(struct op *op, size_t *refused, struct fault *fault)
 {
     if (uses_inspect(op, fault))
@@ -309,6 +322,8 @@ int request_check(struct op *op, size_t *refused, struct fault *fault)
         }
         segment_leave_out(op, segment, fault);
     }
+    if (op->survived.code)
+        uses_recount(op);
     return request_check_overlap(op, refused, fault);
 }
 

@@ -65,10 +65,14 @@ static void junction_opened(struct chore *chore, const struct fault *fault)
 {
     const struct junction *junction = junction_of(chore);
     struct op *op = chore->job.op;
+    bool goes_on = (op->flags & (ANYDMA_COPY_KEEP_GOING | ANYDMA_COPY_DIRECT_ONLY)) ==
+                       ANYDMA_COPY_KEEP_GOING &&
+                   !op->forced.length;
 
     if (!fault || op->stopped)
         return;
-    if (fault->code == -ENOTSUP) {
+    /* In an op that goes on, the ordinary route finds out which segments an I/O error is for. */
+    if (fault->code == -ENOTSUP || goes_on) {
         routing_refuse(op, junction->segment, junction->hop, fault->text);
         return;
     }

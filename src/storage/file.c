@@ -74,15 +74,29 @@ static void file_reserve(struct region *region, uint64_t offset, uint64_t length
         fallocate(file->fd, 0, (off_t)end - 1, 1);
 }
 
+/*
+ * The kernel tells of a lost page once, to whichever flush comes first, and it may have been any
+ * op's. So the error stays, and each flush waits for what those beside it have heard.
+ */
 static int file_flush(struct region *region, struct fault *fault)
 {
-    const struct file *file = region->file;
+    struct file *file = region->file;
+    int own = 0;
 
-    while (file->type != S_IFCHR && fdatasync(file->fd)) {
-        if (errno != EINTR)
-            return fault_errno(fault, errno, "cannot flush %s to stable storage", file->label);
-    }
-    return 0;
+    pthread_rwlock_rdlock(&file->flushes);
+    if (file->type != S_IFCHR && TEMP_FAILURE_RETRY(fdatasync(file->fd)))
+        atomic_compare_exchange_strong(&file->flush_error, &(int){0}, own = errno);
+    pthread_rwlock_unlock(&file->flushes);
+    if (own)
+        return fault_errno(fault, own, "cannot flush %s to stable storage", file->label);
+    pthread_rwlock_wrlock(&file->flushes);
+    pthread_rwlock_unlock(&file->flushes);
+    if (!file->flush_error)
+        return 0;
+    return fault_errno(fault, file->flush_error,
+                       "%s may have lost bytes, so make a new region of it and write them again: "
+                       "another flush has failed",
+                       file->label);
 }
 
 static void file_release(struct region *region)
@@ -232,6 +246,7 @@ static int file_make(struct region *region, int fd, bool own, uint64_t max_block
     snprintf(link, sizeof link, "/proc/thread-self/fd/%d", fd);
     file->type = status.st_mode & S_IFMT;
     file->direct_fd = -1;
+    file->flushes = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     /* Opening a character device again could reset it, or give another instance. */
     file->fd = own ? fd : file->type == S_IFCHR ? -1 : file_reopen(link, kept);
     region->traits.flags = ANYDMA_TRAIT_FILE;

@@ -5,16 +5,20 @@
 #include "base/region.h"
 
 #include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #define FILE_MAX_OFFSET ((uint64_t)INT64_MAX - ((uint64_t)1 << 30))
 
 struct file {
-    int fd;                 /* for the page cache, unless TRAIT_DIRECT_FD */
-    int direct_fd;          /* O_DIRECT, or -1 */
-    mode_t type;            /* S_IFREG, S_IFBLK or S_IFCHR */
-    uint64_t device, inode; /* its identity; a device node's is the device that it names */
-    const char *unwritable; /* why it is ANYDMA_TRAIT_READ_ONLY */
+    int fd;                   /* for the page cache, unless TRAIT_DIRECT_FD */
+    int direct_fd;            /* O_DIRECT, or -1 */
+    mode_t type;              /* S_IFREG, S_IFBLK or S_IFCHR */
+    uint64_t device, inode;   /* its identity; a device node's is the device that it names */
+    const char *unwritable;   /* why it is ANYDMA_TRAIT_READ_ONLY */
+    pthread_rwlock_t flushes; /* shared by those that are under way */
+    atomic_int flush_error;   /* the first */
     char label[NAME_MAX + 1];
 };
 

@@ -1,6 +1,7 @@
 #include "storage/path.h"
 
 #include "base/arith.h"
+#include "base/descriptor.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -185,7 +186,7 @@ static int draft_create(const char *path, mode_t mode, bool durable, char **draf
     return fd;
 }
 
-int path_open_draft(const char *path, bool durable, char **draft, struct fault *fault)
+int path_open_draft(const char *path, bool durable, char **draft, int *mode, struct fault *fault)
 {
     struct stat old;
     bool exists = !stat(path, &old);
@@ -199,9 +200,17 @@ int path_open_draft(const char *path, bool durable, char **draft, struct fault *
     /* A private file's new contents are never open to others, not even as a draft. */
     for (unsigned i = 0; fd == -EEXIST && i < DRAFT_ATTEMPTS; i++)
         fd = draft_create(path, exists ? 0600 : 0666, durable, draft, fault);
-    if (fd >= 0 && exists)
-        fchmod(fd, old.st_mode & ACCESSPERMS);
+    *mode = exists ? (int)(old.st_mode & ACCESSPERMS) : -1;
     return fd;
+}
+
+int path_confirm_writes(const char *path, int fd, struct fault *fault)
+{
+    int copy = descriptor_copy(fd);
+
+    return (copy >= 0 ? close(copy) : fdatasync(fd)) && errno != EINVAL
+               ? path_fault(fault, errno, "write", path)
+               : 0;
 }
 
 int path_replace(const char *path, const char *draft, struct fault *fault)

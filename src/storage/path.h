@@ -11,8 +11,14 @@
 int path_open_read(const char *path, struct fault *fault);
 int path_open_write(const char *path, bool durable, struct fault *fault);
 
-/* A new file beside `path`, with the mode of what is there now. The caller frees `*draft`. */
-int path_open_draft(const char *path, bool durable, char **draft, struct fault *fault);
+/*
+ * A new file beside `path`. The caller frees `*draft`, and gives it `*mode`, that of what is there
+ * now, once it has opened it as often as it needs to. That is -1 if there is nothing.
+ */
+int path_open_draft(const char *path, bool durable, char **draft, int *mode, struct fault *fault);
+
+/* Fails if a write to `fd` has, which a network filesystem tells only at a close or a flush. */
+int path_confirm_writes(const char *path, int fd, struct fault *fault);
 
 int path_replace(const char *path, const char *draft, struct fault *fault);
 

@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <linux/capability.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define SIZE (8 * KB)
@@ -26,7 +28,7 @@ static anydma_file_segment_t segments[MAX_FILES];
 static int status[MAX_FILES];
 static struct rlimit usual_limit;
 static atomic_uint file_flushes, folder_flushes, most_open;
-static atomic_int flush_error;
+static atomic_int flush_error, close_error;
 
 static unsigned entries_in(const char *path)
 {
@@ -50,9 +52,21 @@ static unsigned descriptors_open(void)
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+int __real_close(int fd);
+int __wrap_close(int fd);
 int __wrap_fsync(int fd);
 int __wrap_fdatasync(int fd);
 int __wrap_mkdir(const char *path, mode_t mode);
+
+/* As NFS does when the server has refused what was written. */
+int __wrap_close(int fd)
+{
+    int error = close_error, result = __real_close(fd);
+
+    if (error)
+        errno = error;
+    return error ? -1 : result;
+}
 
 /* The process runs out of descriptors just as a folder of this name is made. */
 int __wrap_mkdir(const char *path, mode_t mode)
@@ -347,6 +361,73 @@ static void a_file_is_replaced_whole_or_not_at_all(void **state)
     assert_int_equal(entries_in("."), 4);
 }
 
+static void a_source_that_is_too_short_replaces_nothing(void **state)
+{
+    (void)state;
+    segments[0] = (anydma_file_segment_t){"old", 0, rig_region(&rig, "host", SIZE, 1), 0, SIZE};
+    assert_ok(files_copy(1, ANYDMA_FILES_WRITE, 0));
+    segments[0].region = rig_file(&rig, SIZE - 1, 2);
+    for (uint32_t access = ANYDMA_FILES_WRITE; access <= ANYDMA_FILES_REPLACE; access++) {
+        assert_status(files_copy(1, access, ANYDMA_COPY_KEEP_GOING), -ERANGE);
+        assert_int_equal(status[0], -ERANGE);
+        assert_path("old", 0, SIZE, 0);
+    }
+}
+
+static void a_write_that_fails_at_its_close_replaces_nothing(void **state)
+{
+    anydma_region_t *host = rig_region(&rig, "host", SIZE, 1);
+
+    (void)state;
+    segments[0] = (anydma_file_segment_t){"old", 0, host, 0, 100};
+    assert_ok(files_copy(1, ANYDMA_FILES_WRITE, 0));
+    for (uint32_t access = ANYDMA_FILES_WRITE; access <= ANYDMA_FILES_REPLACE; access++) {
+        segments[0].region_offset = access == ANYDMA_FILES_REPLACE;
+        close_error = EDQUOT;
+
+        int code = files_copy(1, access, 0);
+
+        close_error = 0;
+        assert_status(code, -EDQUOT);
+        assert_int_equal(status[0], -EDQUOT);
+        assert_path("old", 0, 100, 0);
+    }
+    assert_int_equal(entries_in("."), 1);
+}
+
+/* Root may open anything, so the test gives that up. Threads that start later inherit the loss. */
+static void *read_only_file_replace(void *result)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {{0}};
+
+    if (!syscall(SYS_capset, &header, none))
+        anydma_copy_files(rig.dma, segments, 1, ANYDMA_FILES_REPLACE,
+                          &(anydma_copy_opts_t){.result = result}, NULL);
+    return NULL;
+}
+
+static void a_read_only_file_is_replaced_by_the_same_route(void **state)
+{
+    anydma_result_t locked = {.status = -EINPROGRESS}, usual = {0};
+    struct stat about;
+    pthread_t thread;
+
+    (void)state;
+    segments[0] = (anydma_file_segment_t){"old", 0, rig_region(&rig, "host", MB, 1), 0, MB};
+    assert_ok(close(creat("old", 0400)));
+    assert_ok(pthread_create(&thread, NULL, read_only_file_replace, &locked));
+    pthread_join(thread, NULL);
+    assert_ok(locked.status);
+    assert_path("old", 0, MB, 0);
+    assert_ok(stat("old", &about));
+    assert_int_equal(about.st_mode & 0777, 0400);
+    segments[0].path = "new";
+    assert_ok(anydma_copy_files(rig.dma, segments, 1, ANYDMA_FILES_REPLACE,
+                                &(anydma_copy_opts_t){.result = &usual}, NULL));
+    assert_int_equal(locked.direct_bytes, usual.direct_bytes);
+}
+
 static void two_spellings_do_not_replace_each_other(void **state)
 {
     static const char *const others[] = {"./kv//a", "kv/../kv/a", "link/a"};
@@ -445,6 +526,9 @@ int main(void)
         files_test(the_first_failure_stops_a_list, 1),
         files_test(mistakes_are_refused_before_a_file_is_made, 0),
         files_test(a_file_is_replaced_whole_or_not_at_all, 0),
+        files_test(a_source_that_is_too_short_replaces_nothing, 0),
+        files_test(a_write_that_fails_at_its_close_replaces_nothing, 0),
+        files_test(a_read_only_file_is_replaced_by_the_same_route, 0),
         files_test(two_spellings_do_not_replace_each_other, 0),
         files_test(a_name_that_cannot_be_flushed_is_a_failure, 0),
         files_test(a_new_folder_is_flushed_even_with_no_descriptor_left, 0),

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <liburing.h>
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #define SIZE (5 * MB + 333)
@@ -280,6 +281,48 @@ static void durable_writes_are_flushed(void **state)
     assert_status(anydma_copy(file, 0, host, 0, 100, &durable, NULL), -EIO);
     assert_contains(anydma_last_error(), "stable storage");
     assert_int_equal(status, -EIO);
+
+    /* The kernel tells only one flush, though the lost page may have been another op's. */
+    mischief = NONE;
+    assert_status(anydma_copy(file, 0, host, 0, 100, &durable, NULL), -EIO);
+    assert_contains(anydma_last_error(), "another flush has failed");
+}
+
+static void a_file_is_measured_after_what_its_reader_waits_for(void **state)
+{
+    struct rig *rig = *state;
+    anydma_region_t *file = rig_file(rig, 0, 0), *back = rig_region(rig, "host", 2 * SIZE, 0);
+    int go = eventfd(0, EFD_CLOEXEC);
+    anydma_op_t *ops[2];
+
+    assert_ok(anydma_op_from_event(rig_region(rig, "emu:0", 1, 0),
+                                   &(anydma_event_t){.value = (uint64_t)go}, &ops[0]));
+    ops[1] = post(file, 0, rig_region(rig, "host", SIZE, 1), 0, SIZE,
+                  &(anydma_copy_opts_t){.after = &ops[0], .after_count = 1});
+
+    const anydma_copy_opts_t later = {.after = &ops[1], .after_count = 1};
+    anydma_op_t *fits = post(back, 0, file, 0, SIZE, &later);
+    anydma_op_t *too_long = post(back, SIZE, file, 1, SIZE, &later);
+
+    eventfd_write(go, 1);
+    finish(fits, 0);
+    finish(too_long, -ERANGE);
+    finish(ops[1], 0);
+    finish(ops[0], 0);
+    assert_region(rig->dma, back, 0, SIZE, 1, 0);
+    close(go);
+}
+
+static void a_segment_that_is_left_out_takes_no_room(void **state)
+{
+    struct rig *rig = *state;
+    anydma_region_t *in = rig_file(rig, 2 * MB, 1), *out = rig_file(rig, 0, 0);
+    const anydma_segment_t list[] = {{out, 0, in, 0, 2 * MB}, {out, 2 * MB, in, 0, 64 * MB}};
+    const anydma_copy_opts_t opts = {.flags = ANYDMA_COPY_KEEP_GOING};
+
+    assert_status(anydma_copy_list(rig->dma, list, 2, &opts, NULL), -ERANGE);
+    assert_int_equal(info_of(out).size, 2 * MB);
+    assert_region(rig->dma, out, 0, 2 * MB, 1, 0);
 }
 
 #define rig_test(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
@@ -293,6 +336,8 @@ int main(void)
         rig_test(a_refusal_of_direct_io_falls_back_and_says_so),
         rig_test(a_direct_descriptor_that_cannot_be_reopened),
         rig_test(durable_writes_are_flushed),
+        rig_test(a_file_is_measured_after_what_its_reader_waits_for),
+        rig_test(a_segment_that_is_left_out_takes_no_room),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -175,6 +175,26 @@ static void a_write_past_the_size_limit_is_an_error(void **state)
     assert_int_equal(status, -EFBIG);
 }
 
+static void a_list_goes_on_past_an_error_in_the_first_use_check(void **state)
+{
+    struct disk_rig *rig = *state;
+    anydma_region_t *gpu = disk_gpu(rig);
+    const anydma_segment_t list[] = {{rig->file, DISK_SIZE, gpu, 0, MB},
+                                     {rig->file, 0, gpu, 0, MB}};
+    int status[LENGTH_OF(list)];
+    const anydma_copy_opts_t opts = {.flags = ANYDMA_COPY_P2P_WRITE | ANYDMA_COPY_KEEP_GOING,
+                                     .segment_status = status};
+    struct rlimit old;
+
+    region_fill(rig->dma, gpu, 0, MB, 1);
+    assert_ok(getrlimit(RLIMIT_FSIZE, &old));
+    assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){DISK_SIZE, old.rlim_max}));
+    anydma_copy_list(rig->dma, list, LENGTH_OF(list), &opts, NULL);
+    assert_ok(setrlimit(RLIMIT_FSIZE, &old));
+    assert_memory_equal(status, ((int[]){-EFBIG, 0}), sizeof status);
+    assert_file(rig->fd, 0, MB, 1, 0);
+}
+
 static void movable_memory_keeps_nothing(void **state)
 {
     struct disk_rig *rig = *state;
@@ -297,6 +317,7 @@ int disk_copy_tests(void)
         disk_test(disk_errors_keep_their_code),
         disk_test(a_refusal_midway_is_finished_by_staging),
         disk_test(a_write_past_the_size_limit_is_an_error),
+        disk_test(a_list_goes_on_past_an_error_in_the_first_use_check),
         disk_test(movable_memory_keeps_nothing),
         disk_test(a_stable_region_may_start_inside_a_block),
         disk_test(writes_from_one_address_run_together),
