@@ -83,8 +83,8 @@ int anydma_buffer_flush(anydma_buffer_t *buffer, const anydma_copy_opts_t *opts,
 
 /*
  * Copies a range to `device` as a hint, whatever the policy, after the writes begun so far. A
- * `length` of 0 is the rest. Where anydma_use_begin() would find no memory or wait for it, it does
- * nothing.
+ * `length` of 0 is the rest. Where anydma_use_begin() would find no memory, it does nothing; with
+ * `op`, also where that would wait for memory.
  */
 int anydma_buffer_prefetch(anydma_buffer_t *buffer, const char *device, uint64_t offset,
                            uint64_t length, const anydma_copy_opts_t *opts, anydma_op_t **op);
@@ -172,7 +172,8 @@ int anydma_use_begin(const char *device, anydma_access_t *accesses, size_t count
  * anydma_op_signal() for the use's own device, whose memory it may not be in. `op` is the one that
  * anydma_use_begin() gave; if that is NULL, the signal fires at once.
  *
- * The kernel runs even if the op fails. It still runs in its turn, and what it writes is discarded.
+ * -ECANCELED: the op has failed already, so queue no kernel; anydma_op_signal() says the same.
+ * If it fails later, the kernel still runs, in its turn, and what it writes is discarded.
  * Where that was a chunk's only copy, uses of the chunk are -EIO until all of it is overwritten.
  */
 int anydma_use_signal(anydma_use_t *use, anydma_op_t *op, anydma_event_t *event);

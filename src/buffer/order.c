@@ -206,11 +206,9 @@ static void use_spoil(anydma_use_t *use)
 static void use_fail(anydma_use_t *use, struct task *task)
 {
     use->failed = true;
-    use->signalled |= op_is_signalled(task->op);
+    use->signalled |= !task_bar_signals(task);
     if (use->signalled)
         use_spoil(use);
-    else
-        use->failed_op = task_keep_op(task);
     use_for_each_claim (claim, use)
         policy_recant(claim);
 }
@@ -219,10 +217,6 @@ void use_retire_if_over(anydma_use_t *use)
 {
     if (!use->ended || use->lasting || use->mover)
         return;
-    if (use->failed_op) {
-        use->signalled |= op_is_signalled(use->failed_op);
-        engine_release(use->failed_op);
-    }
     if (use->failed && use->signalled)
         use_spoil(use);
     /* From the last, so that a claim need not pass over the rest of its own use. */
@@ -294,7 +288,7 @@ static enum move use_step(struct mover *mover)
     }
     /* A kernel that is queued behind the op runs when that ends, which must not be out of turn. */
     if (!(mover->started && use_has_turn(use)) && !mover->pool->closing &&
-        (!mover->stopped || op_is_signalled(mover->task.op)))
+        (!mover->stopped || !task_bar_signals(&mover->task)))
         return MOVE_WAIT;
     if (!orphan)
         use_reprieve(mover);

@@ -217,7 +217,9 @@ int use_begin(const struct terms *terms, anydma_access_t *accesses, size_t count
         return context_check(pool->dma, fault);
     pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < count; i++) {
-        if (accesses[i].buffer->unspread && !terms->hint && site && site->domain)
+        /* Behind a writer, the hint would hold up uses that have no quarrel with that. */
+        if (accesses[i].buffer->unspread && !accesses[i].buffer->writers && !terms->hint && site &&
+            site->domain)
             buffer_spread_first(accesses[i].buffer, site);
     }
 

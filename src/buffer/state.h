@@ -174,7 +174,6 @@ struct anydma_use {
     bool lasting;        /* until what the caller ended it with */
     bool signalled;      /* a kernel is known to be queued behind its op */
     bool failed;
-    struct op *failed_op; /* kept while it may still come to be signalled */
     anydma_use_t *next_spare;
     size_t count;
     struct claim claims[];

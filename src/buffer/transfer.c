@@ -80,21 +80,44 @@ int transfer_add(struct transfer_plan *plan, struct replica *dst, struct replica
     return 0;
 }
 
+static uint64_t chunks_held(const anydma_buffer_t *buffer, uint32_t word)
+{
+    uint64_t held = 0;
+
+    buffer_for_each_replica (replica, buffer)
+        held |= replica->holdings[word].valid;
+    return held;
+}
+
+static int stale_add(struct transfer_plan *plan, struct replica *dst, struct stretch stretch,
+                     struct stretch skipped, bool only_held, struct fault *fault)
+{
+    stretch_for_each_word (word, stretch) {
+        const struct holding *holding = &dst->holdings[word];
+        uint64_t stale = stretch_bits(stretch, word) & ~stretch_bits(skipped, word) &
+                         dst->buffer->defined[word] & ~holding->valid & ~holding->busy;
+
+        if (only_held)
+            stale &= chunks_held(dst->buffer, word);
+        if (transfer_add(plan, dst, NULL, word, stale, fault))
+            return fault->code;
+    }
+    return 0;
+}
+
 int transfer_add_stale(struct transfer_plan *plan, struct replica *dst, struct stretch stretch,
                        struct stretch skipped, struct fault *fault)
 {
     buffer_for_each_replica (replica, dst->buffer)
         replica->price = UNPRICED;
-    stretch_for_each_word (word, stretch) {
-        const struct holding *holding = &dst->holdings[word];
-        uint64_t stale = stretch_bits(stretch, word) & ~stretch_bits(skipped, word) &
-                         dst->buffer->defined[word] & ~holding->valid & ~holding->busy;
-        int code = transfer_add(plan, dst, NULL, word, stale, fault);
+    /* An origin gets all that there is first, and the mover's next step finds what is lost. */
+    if (dst == dst->buffer->origin) {
+        int code = stale_add(plan, dst, stretch, skipped, true, fault);
 
-        if (code)
+        if (code || plan->count)
             return code;
     }
-    return 0;
+    return stale_add(plan, dst, stretch, skipped, false, fault);
 }
 
 /*

@@ -105,11 +105,19 @@ int event_signal(struct event_owner owner, anydma_op_t *op, anydma_event_t *even
 
     const struct backend *backend = domain_backend(gate->domain);
 
+    if (op && !engine_book_signal(op_of(op))) {
+        spares_give(&owner.dma->engine.spare_links, gate);
+        fault_format(&fault, -ECANCELED, 0,
+                     "the use has failed already, so no kernel may be queued on its ranges");
+        return error_publish(&fault);
+    }
     if (op)
         gate_prepare(owner.dma, op_of(op), gate->domain);
     calm_end(backend);
     if (backend->gate_shut(gate->domain, &handles, &gate->handle, &fault)) {
         calm_resume(backend);
+        if (op)
+            engine_unbook_signal(op_of(op));
         spares_give(&owner.dma->engine.spare_links, gate);
         return error_publish(&fault);
     }

@@ -12,10 +12,12 @@
 #include "engine/precedence.h"
 #include "engine/staging_pool.h"
 
-/* After the lanes of the host's runners come those for deadlines, frees and tasks. */
+/* After the lanes of the host's runners come those for deadlines, frees, flushes at peers and
+ * tasks. */
 #define LANE_TIMER (RUNNER_FILE_PORT + 1)
 #define LANE_DISPOSAL (LANE_TIMER + 1)
-#define LANE_TASK (LANE_DISPOSAL + 1)
+#define LANE_FAR_FLUSH (LANE_DISPOSAL + 1)
+#define LANE_TASK (LANE_FAR_FLUSH + 1)
 #define LANE_COUNT (LANE_TASK + 1)
 
 /* What the first-use check found of one hop, one way, between a disk and a device. */
@@ -38,7 +40,8 @@ struct engine {
 
     pthread_mutex_t lock;
     struct staging_pool pools[PLANNER_MAX_STATIONS];
-    uint64_t slot_bytes; /* in use, in all pools */
+    uint64_t slot_bytes;     /* in use, in all pools */
+    uint64_t far_slot_bytes; /* of those, by chunks that wait for a peer on their way */
     struct lane lanes[LANE_COUNT];
     struct list device_lanes;
     struct list ops;       /* that have not ended */
@@ -46,6 +49,7 @@ struct engine {
     struct list flows;
     size_t level_chunks[LEVEL_COUNT]; /* offered or in flight */
     struct precedence precedence;
+    uint64_t disks_wary_until; /* monotonic_ns(): so long, the lowest level has a small window */
     struct list disk_verdicts;
     unsigned disk_verdict_count;
     uint64_t admissions;
@@ -90,6 +94,10 @@ void engine_stop_gone(struct engine *engine);
 /* The descriptor, or a negative errno. */
 int engine_completion_fd(struct engine *engine);
 struct op *engine_take_completion(struct engine *engine);
+
+/* Says that a gate is coming, or is not after all. False: see task_bar_signals(). */
+bool engine_book_signal(struct op *op);
+void engine_unbook_signal(struct op *op);
 
 /* False if the op's status is final already; the gate is then still the caller's to end. */
 bool engine_add_gate(struct op *op, struct native_link *gate);

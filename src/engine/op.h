@@ -165,7 +165,8 @@ struct op {
     struct junction *borrowed; /* in a first-use check: the hop on trial, already open */
 
     enum op_state state;
-    bool signals;        /* a queue of the caller's has waited for it */
+    unsigned signals;    /* queues of the caller's that have been made to wait for it */
+    bool signals_barred; /* no more may be */
     bool lingers;        /* its end waits for another op's gate */
     bool stopped;        /* cancelled, or past its deadline */
     unsigned references; /* the caller's and the engine's */

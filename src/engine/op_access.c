@@ -257,13 +257,30 @@ void engine_stats(struct engine *engine, anydma_stats_t *stats)
     pthread_mutex_unlock(&engine->lock);
 }
 
+bool engine_book_signal(struct op *op)
+{
+    pthread_mutex_lock(&op->engine->lock);
+
+    bool booked = !op->signals_barred;
+
+    op->signals += booked;
+    pthread_mutex_unlock(&op->engine->lock);
+    return booked;
+}
+
+void engine_unbook_signal(struct op *op)
+{
+    pthread_mutex_lock(&op->engine->lock);
+    op->signals--;
+    pthread_mutex_unlock(&op->engine->lock);
+}
+
 bool engine_add_gate(struct op *op, struct native_link *gate)
 {
     pthread_mutex_lock(&op->engine->lock);
 
     bool added = op->state < OP_SIGNALLING;
 
-    op->signals = true;
     if (added)
         list_append(&op->gates, &gate->link);
     pthread_mutex_unlock(&op->engine->lock);

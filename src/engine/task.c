@@ -181,16 +181,16 @@ bool op_is_signalled(struct op *op)
     return signals;
 }
 
-struct op *task_keep_op(struct task *task)
+bool task_bar_signals(struct task *task)
 {
     struct op *op = task->op;
 
-    if (op->flags & ANYDMA_COPY_COMPLETION)
-        return NULL;
     pthread_mutex_lock(&op->engine->lock);
-    op->references++;
+
+    bool barred = op->signals_barred = !op->signals;
+
     pthread_mutex_unlock(&op->engine->lock);
-    return op;
+    return barred;
 }
 
 void task_follow(struct task *task, const struct op *child)

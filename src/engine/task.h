@@ -49,9 +49,8 @@ void task_wake(struct task *task);
 /* Whether a queue of the caller's has been made to wait for the op. */
 bool op_is_signalled(struct op *op);
 
-/* One more reference to the op, for engine_release(); NULL if that would keep it in the queue of
- * completions after the caller has released it. */
-struct op *task_keep_op(struct task *task);
+/* Has later signals on the op refused, unless it has one already. False if it has. */
+bool task_bar_signals(struct task *task);
 
 /* Has a child's progress show in the result, until task_credit() or task_finish(). */
 void task_follow(struct task *task, const struct op *child);

@@ -335,6 +335,72 @@ static void a_signalled_use_that_fails_keeps_its_turn_and_spoils_its_writes(void
     event_close(&never);
 }
 
+static void a_use_that_has_failed_takes_no_signal(void **state)
+{
+    anydma_buffer_t *buffer = buffer_of(*state, SIZE, BOTH, 0, 2);
+    anydma_event_t gate = event_make();
+
+    fill_on(*state, "emu:0", buffer, 0, SIZE, 1);
+    for (uint32_t flags = 0; flags <= ANYDMA_COPY_COMPLETION; flags += ANYDMA_COPY_COMPLETION) {
+        struct hold reader = hold_begin("emu:0", buffer, READ, 0, SIZE);
+        struct hold writer = {.access = {buffer, .mode = WRITE}};
+        const anydma_copy_opts_t opts = {.flags = flags, .timeout_ms = 1};
+
+        assert_ok(anydma_use_begin("emu:0", &writer.access, 1, 0, &opts, &writer.use, &writer.op));
+        assert_status(anydma_op_wait(writer.op, -1), -ETIMEDOUT);
+        assert_status(anydma_use_signal(writer.use, writer.op, &gate), -ECANCELED);
+        assert_status(anydma_op_signal(writer.op, writer.access.region, &gate), -ECANCELED);
+        assert_false(event_fired(&gate, 0));
+        hold_await(&writer, -ETIMEDOUT);
+        hold_end(&writer);
+        hold_end(&reader);
+        assert_on(*state, "emu:0", buffer, 0, SIZE, 1);
+    }
+    buffer_done(buffer);
+    event_close(&gate);
+}
+
+static void a_lost_chunk_does_not_keep_the_rest_from_the_origin(void **state)
+{
+    anydma_region_t *origin = region_on(*state, "host", SIZE);
+    anydma_buffer_t *buffer =
+        buffer_with(*state, SIZE, BOTH, OPTS(.flags = ANYDMA_BUFFER_ADOPT, .origin = origin));
+    struct hold writer = {.access = {buffer, CHUNK, CHUNK, .mode = WRITE}};
+    anydma_event_t gate = event_make(), never = event_make();
+    anydma_region_t *device = region_on(*state, "emu:0", 1);
+    anydma_op_t *input;
+    const anydma_copy_opts_t opts = {.after = &input, .after_count = 1};
+
+    fill_on(*state, "emu:0", buffer, 0, SIZE, 1);
+    assert_ok(anydma_op_from_event(device, &never, &input));
+    assert_ok(anydma_use_begin("emu:0", &writer.access, 1, 0, &opts, &writer.use, &writer.op));
+    assert_ok(anydma_use_signal(writer.use, writer.op, &gate));
+    assert_ok(anydma_op_cancel(input));
+    finish(input, -ECANCELED);
+    hold_await(&writer, -ECANCELED);
+    hold_end(&writer);
+    assert_status(anydma_buffer_release(buffer, NULL), -EIO);
+    assert_region(*state, origin, 0, CHUNK, 1, 0);
+    assert_region(*state, origin, 2 * CHUNK, SIZE - 2 * CHUNK, 1, 2 * CHUNK);
+    anydma_region_release(origin);
+    anydma_region_release(device);
+    event_close(&gate);
+    event_close(&never);
+}
+
+static void a_first_spread_does_not_join_uses_that_are_apart(void **state)
+{
+    anydma_buffer_t *buffer = buffer_of(*state, SIZE, BOTH, ANYDMA_POLICY_RESIDENT, 1);
+    struct hold open = hold_begin("host", buffer, WRITE, 0, CHUNK);
+    struct hold apart = hold_begin("emu:0", buffer, WRITE, 2 * CHUNK, CHUNK);
+
+    assert_ok(apart.op ? anydma_op_wait(apart.op, 10000) : 0);
+    hold_end(&apart);
+    hold_end(&open);
+    assert_on(*state, "emu:1", buffer, 0, SIZE, 1);
+    buffer_done(buffer);
+}
+
 static void a_cancel_that_would_lose_data_is_not_followed(void **state)
 {
     anydma_buffer_t *buffer = buffer_of(*state, SIZE, BOTH, 0, 1);
@@ -410,6 +476,9 @@ int main(void)
         context_test(a_use_that_gives_up_lets_the_next_one_by),
         context_test(options_that_need_an_op_get_one),
         context_test(a_signalled_use_that_fails_keeps_its_turn_and_spoils_its_writes),
+        context_test(a_use_that_has_failed_takes_no_signal),
+        context_test(a_lost_chunk_does_not_keep_the_rest_from_the_origin),
+        context_test(a_first_spread_does_not_join_uses_that_are_apart),
         context_test(a_cancel_that_would_lose_data_is_not_followed),
         context_test(only_an_allocation_waits_for_a_signal),
         context_test(a_use_may_have_a_great_many_ranges),
