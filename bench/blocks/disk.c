@@ -132,8 +132,7 @@ static void bench_table(uint64_t block, uint64_t count)
     table_close(&tables[1]);
 }
 
-static anydma_t *dma;
-static anydma_region_t *file, *sink, *source, *landing;
+static anydma_region_t *file, *landing;
 static unsigned char *landed;
 static int direct_fd;
 static unsigned write_gigabytes = WRITE_GIGABYTES;
@@ -143,7 +142,13 @@ struct sample {
     uint64_t written; /* by the background, meanwhile */
 };
 
+struct writer {
+    anydma_t *dma;
+    anydma_region_t *sink, *source;
+};
+
 struct mix {
+    const struct writer *writer;
     int background, foreground;
     void (*read)(const struct mix *mix, uint64_t offset); /* or NULL */
     unsigned passes, count;
@@ -204,8 +209,8 @@ static void mix_run(void *arg)
     anydma_op_t *op;
 
     for (uint64_t i = 0; i < write_gigabytes; i++)
-        segments[i] = (anydma_segment_t){sink, i * GB, source, 0, GB};
-    must(anydma_copy_list(dma, segments, write_gigabytes,
+        segments[i] = (anydma_segment_t){mix->writer->sink, i * GB, mix->writer->source, 0, GB};
+    must(anydma_copy_list(mix->writer->dma, segments, write_gigabytes,
                           &(anydma_copy_opts_t){.priority = mix->background}, &op));
     while (mix->read && mix->count < MAX_READS && !usleep(PAUSE_US) &&
            anydma_op_wait(op, 0) == -EINPROGRESS)
@@ -236,31 +241,49 @@ static double mix_report(struct mix *mix)
     return p99;
 }
 
+static void writer_open(struct writer *writer, int sink_fd)
+{
+    unsigned char *bytes;
+
+    must(anydma_open(NULL, &writer->dma));
+    must(anydma_region_from_fd(writer->dma, sink_fd, NULL, &writer->sink));
+    writer->source = host_open(writer->dma, GB, &bytes);
+}
+
+static void writer_close(const struct writer *writer)
+{
+    anydma_region_release(writer->source);
+    anydma_region_release(writer->sink);
+    anydma_close(writer->dma);
+}
+
 static void bench_priorities(void)
 {
-    static struct mix equal, ranked, bare, alone, alone_low;
+    static struct writer shared, solitary;
+    static struct mix equal, ranked, bare, alone, wary, alone_low;
     struct contender rows[] = {
         {"the write, with equal priorities", &equal, .run = mix_run},
         {"the write at low priority, the reads at high", &ranked, .run = mix_run},
         {"the write, beside plain O_DIRECT reads", &bare, .run = mix_run},
         {"the write alone", &alone, .run = mix_run},
-        {"the write alone, at low priority", &alone_low, .run = mix_run},
+        {"alone at low priority, with nothing higher", &alone_low, .run = mix_run},
+        {"the same within a minute of something higher", &wary, .run = mix_run},
     };
     double p99s[LENGTH_OF(rows)];
     char sink_path[4096];
     int sink_fd = stamp_file("background", 0, sink_path);
-    unsigned char *bytes;
 
+    equal.writer = ranked.writer = bare.writer = alone.writer = wary.writer = &shared;
+    alone_low.writer = &solitary;
     equal.read = ranked.read = read_by_anydma;
     bare.read = read_by_pread;
-    ranked.background = alone_low.background = ANYDMA_PRIORITY_LOW;
+    ranked.background = wary.background = alone_low.background = ANYDMA_PRIORITY_LOW;
     ranked.foreground = ANYDMA_PRIORITY_HIGH;
     must((direct_fd = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC)) < 0);
-    must(anydma_open(NULL, &dma));
-    must(anydma_region_from_fd(dma, fd, NULL, &file));
-    must(anydma_region_from_fd(dma, sink_fd, NULL, &sink));
-    source = host_open(dma, GB, &bytes);
-    landing = host_open(dma, MB, &landed);
+    writer_open(&shared, sink_fd);
+    writer_open(&solitary, sink_fd);
+    must(anydma_region_from_fd(shared.dma, fd, NULL, &file));
+    landing = host_open(shared.dma, MB, &landed);
     report_title("Foreground reads of 1 MiB, 2 ms apart, during a write of %u GiB",
                  write_gigabytes);
     file_evict(fd);
@@ -276,11 +299,12 @@ static void bench_priorities(void)
     report_at_most("p99 with equal priorities, x plain reads'", p99s[0] / p99s[2], 0);
     report_at_least("alone at low priority, x its usual speed", rows[3].median / rows[4].median,
                     0.9);
+    report_at_least("the same within a minute of something higher", rows[3].median / rows[5].median,
+                    0);
     anydma_region_release(landing);
-    anydma_region_release(source);
-    anydma_region_release(sink);
     anydma_region_release(file);
-    anydma_close(dma);
+    writer_close(&shared);
+    writer_close(&solitary);
     must(close(direct_fd) || close(sink_fd) || unlink(sink_path));
 }
 

@@ -44,9 +44,10 @@ struct remote {
     struct staging_pool *pools[REMOTE_MAX_POOLS];
     unsigned pool_count;
     bool by_grant;
-    uint64_t space, space_offset; /* the exporter's region, and byte 0 in it, to find overlap */
-    uint64_t address;             /* WAY_CMA: byte 0 in the exporter's address space */
-    atomic_uchar *populated;      /* WAY_SHM: for each block, whether its pages are mapped here */
+    uint64_t space,
+        space_offset;        /* the exporter's file or memory, and byte 0 in it, to find overlap */
+    uint64_t address;        /* WAY_CMA: byte 0 in the exporter's address space */
+    atomic_uchar *populated; /* WAY_SHM: for each block, whether its pages are mapped here */
     /* Set once, to a fault that lives as long as the region: no new op may use it. */
     const struct fault *_Atomic gone;
 };

@@ -19,6 +19,8 @@
 /* Each blocks in one request, so this is the disk's queue depth without io_uring. */
 #define FILE_THREADS 8
 #define TASK_THREADS 8
+/* Each only waits for a peer, and one that has stalled should not have them all. */
+#define FAR_FLUSH_THREADS 64
 #define SLOTS_IN_BUDGET 8
 /* Kept, so that a steady run of copies allocates nothing. */
 #define MAX_SPARE_OPS 64
@@ -68,6 +70,7 @@ void engine_init(struct engine *engine, struct port *file_port, uint64_t staging
     lane_init(&engine->lanes[RUNNER_FILE_PORT], engine, "anydma-ring", 1);
     lane_init(&engine->lanes[LANE_TIMER], engine, "anydma-timer", 1);
     lane_init(&engine->lanes[LANE_DISPOSAL], engine, "anydma-free", 1);
+    lane_init(&engine->lanes[LANE_FAR_FLUSH], engine, "anydma-flush", FAR_FLUSH_THREADS);
     lane_init(&engine->lanes[LANE_TASK], engine, "anydma-task", TASK_THREADS);
     engine->lanes[RUNNER_FILE_PORT].port = file_port;
     list_init(&engine->device_lanes);

@@ -5,8 +5,10 @@
 
 #define MAX_SPARE_FLOWS 64
 #define FLOW_WINDOW_BYTES (64 * MIB)
-/* Enough to keep a disk busy, and all that the first urgent chunk finds ahead of it. */
+/* All that an urgent chunk finds ahead of it. Some disks need more to be kept busy, ... */
 #define LOWEST_DISK_WINDOW_BYTES (16 * MIB)
+/* ... so it holds only for this long after a higher level has used one. */
+#define DISK_WARINESS_NS (60 * NS_PER_SECOND)
 /* A span weighs at least this in a window, which bounds how many are cut with the lock held. */
 #define SPAN_WEIGHT (4 * KIB)
 /* On a disk it is a request, and a newcomer should not find tens of thousands ahead of it. */
@@ -106,6 +108,8 @@ static void flows_assert_above(struct engine *engine, unsigned level)
 static void flow_leave(struct engine *engine, struct flow *flow, unsigned level)
 {
     flow_assert(engine, flow, level);
+    if (flow->on_disk && level < LEVEL_LOWEST)
+        engine->disks_wary_until = monotonic_ns() + DISK_WARINESS_NS;
     engine->level_chunks[level]--;
     if (--flow->chunk_count)
         return;
@@ -157,6 +161,15 @@ static uint64_t chunk_slot_bytes(const struct chunk *chunk)
     return chunk->slot_size * (chunk->route.length - 1);
 }
 
+static uint64_t chunk_far_slot_bytes(const struct chunk *chunk)
+{
+    for (unsigned i = 0; i < chunk->route.length; i++) {
+        if (chunk->route.hops[i]->runner == RUNNER_PEER)
+            return chunk_slot_bytes(chunk);
+    }
+    return 0;
+}
+
 static struct load chunk_load(const struct chunk *chunk)
 {
     uint64_t spans = chunk->spans ? chunk->span_count : 0;
@@ -202,20 +215,38 @@ static uint64_t flow_slots_held(const struct engine *engine, const struct flow *
     return max_u64(max_u64(dst, src), flow_load(flow, level).slot_bytes);
 }
 
+static uint64_t largest_slot(const struct engine *engine)
+{
+    return engine->planner.slot_size + engine->pools[0].unit;
+}
+
+/* A peer may need a slot of ours before it can answer, so those who wait for one leave one. */
+static bool chunk_leaves_slots_to_serve(const struct engine *engine, const struct chunk *chunk)
+{
+    uint64_t bytes = chunk_far_slot_bytes(chunk);
+
+    return !bytes || engine->far_slot_bytes + bytes + largest_slot(engine) <= engine->staging_bytes;
+}
+
 /*
  * A place grows only to what it leaves free: half the budget, the next a quarter, and so on. A
  * place is charged for a stalled partner too, hence the floor; but even that never gives it
  * everything.
  */
 static bool flow_may_take(const struct engine *engine, const struct flow *flow, unsigned level,
-                          uint64_t bytes)
+                          const struct chunk *chunk)
 {
     uint64_t budget = engine->staging_bytes, own = flow_load(flow, level).slot_bytes;
-    uint64_t spare = engine->planner.slot_size + engine->pools[0].unit;
+    uint64_t bytes = chunk_slot_bytes(chunk);
 
-    if (!own || own + bytes <= budget / FLOW_FLOOR_SHARE)
-        return flow_slots_held(engine, flow, LEVEL_LOWEST) + bytes + spare <= budget;
-    return flow_slots_held(engine, flow, level) + engine->slot_bytes + 2 * bytes <= budget;
+    if (own && own + bytes > budget / FLOW_FLOOR_SHARE)
+        return flow_slots_held(engine, flow, level) + engine->slot_bytes + 2 * bytes <= budget;
+
+    uint64_t held = flow_slots_held(engine, flow, LEVEL_LOWEST);
+
+    /* If all of that is waiting for peers, this may be what they are waiting for. */
+    return held + bytes + largest_slot(engine) <= budget ||
+           (held <= engine->far_slot_bytes && !chunk_far_slot_bytes(chunk));
 }
 
 /* Whether a level, over all its flows, leaves the place's queue short enough for those above. */
@@ -273,7 +304,8 @@ static bool flow_queue_has_room(struct engine *engine, const struct flow *flow, 
     if (!flow->loads[level].chunks)
         return true;
     if (flow->on_disk && level == LEVEL_LOWEST &&
-        flow->loads[level].bytes >= LOWEST_DISK_WINDOW_BYTES)
+        flow->loads[level].bytes >= LOWEST_DISK_WINDOW_BYTES &&
+        monotonic_ns() < engine->disks_wary_until)
         return false;
     return place_has_room(engine, flow->dst, level, chunk) &&
            place_has_room(engine, flow->src, level, chunk);
@@ -284,8 +316,7 @@ static bool flow_has_room(struct engine *engine, const struct flow *flow, unsign
 {
     /* What a caller runs on its own thread takes up no queue. */
     return (chunk->on_caller || flow_queue_has_room(engine, flow, level, chunk)) &&
-           chunk_peers_ready(chunk) &&
-           (!flow->staged || flow_may_take(engine, flow, level, chunk_slot_bytes(chunk)));
+           chunk_peers_ready(chunk) && (!flow->staged || flow_may_take(engine, flow, level, chunk));
 }
 
 static void slots_give(const struct chunk *chunk, unsigned count)
@@ -308,7 +339,8 @@ static bool slots_take(struct engine *engine, struct chunk *chunk)
     return true;
 }
 
-static struct op *flow_best(struct engine *engine, const struct flow *flow, struct op *best)
+static struct op *flow_best(struct engine *engine, const struct flow *flow, bool may_go_far,
+                            struct op *best)
 {
     for (unsigned level = 0; level < LEVEL_COUNT; level++) {
         if (list_empty(&flow->waiting[level]))
@@ -317,30 +349,33 @@ static struct op *flow_best(struct engine *engine, const struct flow *flow, stru
         struct op *head = CONTAINER_OF(flow->waiting[level].next, struct op, flow_link);
 
         if ((!best || op_turn(head) < op_turn(best)) &&
+            (may_go_far || !chunk_far_slot_bytes(head->offered)) &&
             flow_has_room(engine, flow, level, head->offered))
             best = head;
     }
     return best;
 }
 
-static struct op *scheduler_best(struct engine *engine, bool may_stage)
+static struct op *scheduler_best(struct engine *engine, bool may_stage, bool may_go_far)
 {
     struct op *best = NULL;
 
     list_for_each (at, &engine->flows) {
         if (may_stage || !flow_of(at)->staged)
-            best = flow_best(engine, flow_of(at), best);
+            best = flow_best(engine, flow_of(at), may_go_far, best);
     }
     return best;
 }
 
 struct chunk *scheduler_admit(struct engine *engine)
 {
-    struct op *op = scheduler_best(engine, true);
+    struct op *op = scheduler_best(engine, true, true);
 
     /* While the first in line waits for its slots, no smaller chunk takes them from under it. */
+    if (op && !chunk_leaves_slots_to_serve(engine, op->offered))
+        op = scheduler_best(engine, true, false);
     if (op && !slots_take(engine, op->offered))
-        op = scheduler_best(engine, false);
+        op = scheduler_best(engine, false, false);
     if (!op)
         return NULL;
 
@@ -350,6 +385,7 @@ struct chunk *scheduler_admit(struct engine *engine)
     flow_restart_turn(chunk->flow, op);
     load_add(&chunk->flow->loads[op_level(op)], chunk_load(chunk));
     engine->slot_bytes += chunk_slot_bytes(chunk);
+    engine->far_slot_bytes += chunk_far_slot_bytes(chunk);
     list_remove(&op->flow_link);
     op->offered = NULL;
     return chunk;
@@ -363,6 +399,7 @@ void scheduler_retire(struct engine *engine, struct chunk *chunk)
 
     slots_give(chunk, chunk->route.length - 1);
     engine->slot_bytes -= own.slot_bytes;
+    engine->far_slot_bytes -= chunk_far_slot_bytes(chunk);
     *load =
         (struct load){load->chunks - 1, load->bytes - own.bytes, load->slot_bytes - own.slot_bytes};
     flow_leave(engine, chunk->flow, level);

@@ -17,7 +17,10 @@ static void use_post(struct op *op, struct use *use, int (*run)(struct chore *, 
 {
     use->chore.run = run;
     use->chore.done = done;
-    chore_post(op, &use->chore, use->region->domain);
+    if (use->region->remote && !use->region->domain)
+        chore_post_to(op, &use->chore, &op->engine->lanes[LANE_FAR_FLUSH]);
+    else
+        chore_post(op, &use->chore, use->region->domain);
 }
 
 static int use_reserve(struct chore *chore, struct fault *fault)

@@ -40,6 +40,15 @@ static int notifying_create(link_t *link, const void *data, size_t length, struc
     return 0;
 }
 
+static bool opts_name_an_op(const anydma_copy_opts_t *opts)
+{
+    for (size_t i = 0; opts->after && i < opts->after_count; i++) {
+        if (opts->after[i])
+            return true;
+    }
+    return false;
+}
+
 int anydma_peer_notify(anydma_peer_t *peer, const void *data, size_t length,
                        const anydma_copy_opts_t *opts, anydma_op_t **op)
 {

@@ -2,6 +2,7 @@
 #include "serve/server.h"
 
 #include "base/thread.h"
+#include "core/extents.h"
 #include "core/request.h"
 #include "storage/file.h"
 
@@ -10,6 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Leaves room for any region below the largest offset that the wire takes. */
+#define SPACE_SIZE ((uint64_t)1 << 62)
 
 #define EXPORT_FLAGS                                                                               \
     (ANYDMA_EXPORT_WRITABLE | ANYDMA_EXPORT_GUARDED | ANYDMA_EXPORT_TRUST_FABRIC |                 \
@@ -94,14 +98,20 @@ static int export_measure(struct export *export, const anydma_export_opts_t *opt
     return 0;
 }
 
-/* Equal for the same bytes under two names, and says nothing of where they are. */
-static uint64_t region_space(const server_t *server, const struct region *region)
+/* Equal for the same bytes under two names, and says of where they are only how far apart. */
+static void export_find_space(struct export *export, const server_t *server)
 {
-    uint64_t identity =
-        region->file ? region->file->inode ^ region->file->device << 40 : (uintptr_t)region;
+    struct extent extents[EXTENTS_OF_RANGE] = {{.space = {UINT64_MAX, (uintptr_t) export->region}}};
+
+    extents_add(extents, 0, &export->region->region, 0, 1, 0, false);
+
+    uint64_t identity = extents->space.id ^ extents->space.kind << 40;
     uint64_t mixed = (identity ^ server->instance) * 0x9e3779b97f4a7c15;
 
-    return (mixed ^ mixed >> 29 ^ server->cookie) * 0xbf58476d1ce4e5b9;
+    export->space = (mixed ^ mixed >> 29 ^ server->cookie) * 0xbf58476d1ce4e5b9;
+    /* A file's offsets take all the room that there is, and are no secret. */
+    if (!export->region->region.file)
+        export->space_offset = (extents->start + server->bias) % SPACE_SIZE;
 }
 
 static int export_prepare(server_t *server, struct export *export, const char *name,
@@ -123,7 +133,7 @@ static int export_prepare(server_t *server, struct export *export, const char *n
         return fault_set(fault, -EINVAL, 0, "it is another server's export");
     snprintf(export->name, sizeof export->name, "%s", name);
     export->flags = opts.flags;
-    export->space = region_space(server, region);
+    export_find_space(export, server);
     export->references = 1;
     list_init(&export->holdings);
     list_init(&export->usages);

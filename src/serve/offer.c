@@ -256,7 +256,7 @@ int offer_export(struct request *request, struct fault *fault)
     (void)fault;
     draft.offer->space = draft.holding->export->space;
     draft.offer->by_grant = draft.holding->export->flags & ANYDMA_EXPORT_BY_GRANT;
-    draft.offer->space_offset = draft.holding->offset;
+    draft.offer->space_offset = draft.holding->export->space_offset + draft.holding->offset;
     if (!draft.holding->length)
         return 0;
     if (draft.session->local) {

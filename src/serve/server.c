@@ -204,6 +204,7 @@ static int server_open(server_t *server, const char *address, const anydma_peer_
         settings_read(&server->settings, opts, fault) ||
         transport_check(server->settings.transport, fault) ||
         random_fill(&server->instance, sizeof server->instance, fault) ||
+        random_fill(&server->bias, sizeof server->bias, fault) ||
         random_fill(&server->cookie, sizeof server->cookie, fault) ||
         (server->settings.key.present && network_need_tls(server->dma->network, fault)))
         return fault->code;

@@ -26,9 +26,10 @@ struct export
 {
     char name[ANYDMA_MAX_EXPORT_NAME + 1];
     anydma_region_t *region;
-    uint64_t offset, length, space;
-    uint32_t flags;          /* ANYDMA_EXPORT_* */
-    struct service *service; /* or NULL */
+    uint64_t offset, length;
+    uint64_t space, space_offset; /* of its region's byte 0, for peers to find overlap */
+    uint32_t flags;               /* ANYDMA_EXPORT_* */
+    struct service *service;      /* or NULL */
 
     /* Guarded by the server's lock. */
     struct list link, holdings, usages;
@@ -157,7 +158,7 @@ struct anydma_server {
     struct locality locality;
     unsigned max_peers;
     uint64_t handshake; /* in nanoseconds */
-    uint64_t instance, cookie;
+    uint64_t instance, cookie, bias;
     struct listener listeners[2];
     int notice_fd;
 

@@ -58,6 +58,38 @@ static void background_makes_way_in_other_flows_of_a_place(void **state)
     assert_in_range(depth, 12, 16);
 }
 
+/* What a read at low priority has in flight at a disk, just after it has been posted. */
+static uint64_t background_bytes(anydma_region_t *host, anydma_region_t *file, uint64_t size)
+{
+    const anydma_copy_opts_t opts = {.priority = ANYDMA_PRIORITY_LOW, .route = "page-cache"};
+    anydma_op_t *handle = post(host, 0, file, 0, size, &opts);
+    struct op *op = op_of(handle);
+    uint64_t bytes = 0;
+
+    pthread_mutex_lock(&op->engine->lock);
+    list_for_each (at, &op->chunks)
+        bytes += CONTAINER_OF(at, struct chunk, job.op_link)->piece.length;
+    pthread_mutex_unlock(&op->engine->lock);
+    finish(handle, 0);
+    return bytes;
+}
+
+static void background_has_a_disk_to_itself_until_others_come(void **state)
+{
+    const uint64_t size = 48 * MB;
+    struct rig rig;
+
+    (void)state;
+    rig_open(&rig, "", 0);
+
+    anydma_region_t *file = rig_file(&rig, size, 1), *host = rig_region(&rig, "host", size, 0);
+
+    assert_eventually(background_bytes(host, file, size) > 18 * MB);
+    finish(post_at(0, host, file, KB), 0);
+    assert_in_range(background_bytes(host, file, size), 0, 18 * MB);
+    rig_close(&rig);
+}
+
 static void urgent_chunks_get_slots_that_background_would_hold(void **state)
 {
     struct rig rig;
@@ -215,6 +247,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(background_makes_way_in_other_flows_of_a_place),
+        cmocka_unit_test(background_has_a_disk_to_itself_until_others_come),
         cmocka_unit_test(urgent_chunks_get_slots_that_background_would_hold),
         cmocka_unit_test(room_is_kept_for_a_while_and_then_given_back),
         cmocka_unit_test(no_queue_of_a_lane_starves),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -190,6 +191,68 @@ static void an_export_has_bounds_rights_and_traits(void **state)
     }
 }
 
+static void two_regions_of_one_memory_overlap_as_exports(void **state)
+{
+    anydma_region_t *part;
+    struct pair pair;
+
+    (void)state;
+    pair_open(&pair, (struct pair_settings){0});
+
+    anydma_region_t *whole = rig_region(&pair.exporter, "host", 3 * KB, 1);
+    char *bytes = info_of(whole).host_pointer;
+
+    assert_ok(anydma_region_wrap(pair.exporter.dma, bytes + KB, 2 * KB, NULL, &part));
+
+    anydma_region_t *tail = pair_share(&pair, "tail", rig_keep(&pair.exporter, part), 0);
+    anydma_region_t *all = pair_share(&pair, "all", whole, RW);
+
+    assert_status(anydma_copy(all, 0, tail, 0, KB + 1, NULL, NULL), -EINVAL);
+    assert_ok(anydma_copy(all, 0, tail, 0, KB, NULL, NULL));
+    assert_region(pair.exporter.dma, whole, 0, KB, 1, KB);
+    pair_close(&pair);
+}
+
+/* The file is at an odd offset, so the context needs slots to serve what it is waiting for. */
+static void a_context_that_reads_from_many_still_serves(void **state)
+{
+    const uint64_t size = 16 * MB;
+    const anydma_peer_opts_t settings = {.key = TEST_KEY};
+    anydma_region_t *far[20], *near[LENGTH_OF(far)];
+    anydma_peer_t *peers[LENGTH_OF(far)];
+    anydma_op_t *ops[LENGTH_OF(far)], *start;
+    int go = eventfd(0, EFD_CLOEXEC);
+    struct pair pair;
+
+    (void)state;
+    pair_open(&pair, (struct pair_settings){.emu = "plain", .unconnected = true});
+
+    struct rig *rig = &pair.exporter;
+    const anydma_copy_opts_t opts = {.timeout_ms = 60000, .after = &start, .after_count = 1};
+
+    assert_ok(anydma_export(pair.server, "file", rig_file(rig, size + 1, 1),
+                            &(anydma_export_opts_t){.offset = 1}));
+    assert_ok(anydma_op_from_event(rig_region(rig, "emu:0", 1, 0),
+                                   &(anydma_event_t){.value = (uint64_t)go}, &start));
+    for (size_t i = 0; i < LENGTH_OF(far); i++) {
+        assert_ok(anydma_connect(rig->dma, pair.address, &settings, &peers[i], NULL, NULL));
+        assert_ok(anydma_peer_open(peers[i], "file", &far[i], NULL, NULL));
+        near[i] = region_on(rig->dma, "host", size);
+        ops[i] = post(near[i], 0, far[i], 0, size, &opts);
+    }
+    eventfd_write(go, 1);
+    finish(start, 0);
+    for (size_t i = 0; i < LENGTH_OF(far); i++) {
+        finish(ops[i], 0);
+        assert_region(rig->dma, near[i], size - MB, MB, 1, size - MB + 1);
+        anydma_region_release(near[i]);
+        anydma_region_release(far[i]);
+        anydma_peer_release(peers[i]);
+    }
+    pair_close(&pair);
+    close(go);
+}
+
 static void a_writable_file_grows_to_its_export_and_no_further(void **state)
 {
     const anydma_export_opts_t opts = {.flags = RW, .length = MB};
@@ -368,6 +431,8 @@ int main(void)
         cmocka_unit_test(a_writable_file_grows_to_its_export_and_no_further),
         cmocka_unit_test(explain_tells_of_encryption_and_of_each_way_not_taken),
         cmocka_unit_test(explain_tells_why_device_memory_is_not_shared),
+        cmocka_unit_test(two_regions_of_one_memory_overlap_as_exports),
+        cmocka_unit_test(a_context_that_reads_from_many_still_serves),
         cmocka_unit_test(opens_that_are_posted_together_all_get_the_fabric),
         cmocka_unit_test(shared_memory_that_is_open_takes_no_descriptor),
     };
