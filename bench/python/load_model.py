@@ -5,6 +5,7 @@ timed from the first call until every byte is in memory, and then every tensor i
 """
 
 import json
+import mmap
 import multiprocessing
 import os
 import re
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 SHARDS, LAYERS, WIDTH, INNER = 4, 24, 2048, 5632
 MIB = 1 << 20
+MADV_POPULATE_WRITE = 23
 
 
 class Model(NamedTuple):
@@ -95,6 +97,16 @@ def cache_set(model: Model, warm: bool) -> None:
                 pass
 
 
+def memory_wake(size: int) -> None:
+    """Touches memory and frees it, or a pass would be timed by how much the one before had used.
+
+    A hypervisor takes back pages that have been free for a while, and is slow to return them.
+    """
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as pages:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages.madvise(MADV_POPULATE_WRITE)
+
+
 def memory_bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) << 10
@@ -120,6 +132,8 @@ def race(loaders: list[Loader], model: Model, warm: bool, repeats: int) -> list[
     for turn in range(repeats):
         for at in range(turn, turn + len(loaders)):
             cache_set(model, warm)
+            # Cold, a loader may fill the page cache too.
+            memory_wake(model.size * (9 if warm else 17) // 8)
             passes[at % len(loaders)].append(
                 in_child(pass_run, loaders[at % len(loaders)], model, warm)
             )
