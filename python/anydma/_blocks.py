@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias, Unpack
 from . import _native
 from ._calls import Call, Options, Post, as_is, choice
 from ._context import Closable, Context
+from ._foreign import refuse_masked
 from ._ops import Op, Result
-from ._regions import Path, Place, Region, rest
+from ._regions import Path, Place, Region
 
 Indices: TypeAlias = Any
 """A NumPy or torch array of integers, a list or a range; or None for 0, 1, 2 ..."""
@@ -65,6 +66,7 @@ class Layout(Closable):
             )
             # One region for each queue of work that a copy has to come after.
             self._fenced = {region._fence: region._share() for region, _ in ends if region._fence}
+            self._checks = [region._check for region, _ in ends if region._check]
 
     @classmethod
     def of(cls, *arrays: Place, block_axis: int = 0, context: Context | None = None) -> Self:
@@ -87,12 +89,13 @@ class Layout(Closable):
             return cls(parts, count, context=call.context)
 
     def close(self) -> None:
-        self._fenced = {}
+        self._fenced, self._checks = {}, []
         super().close()
 
 
 def _index_view(indices: Indices) -> memoryview:
     """The caller's own array where the library can read that, and otherwise a copy."""
+    refuse_masked(indices)
     if _native.has_buffer(indices):
         view = memoryview(indices)
         if view.ndim != 1 or view.format[-1].lower() not in "bhilqn":
@@ -125,6 +128,8 @@ def _blocks_poster(
     if len(counts) > 1:
         raise ValueError(f"the two sides have different numbers of indices: {sorted(counts)}")
     (count,) = counts
+    for check in (*dst[0]._checks, *src[0]._checks):
+        check()
     for region in (*dst[0]._fenced.values(), *src[0]._fenced.values()):
         call.span(region)
     return lambda opts: _native.copy_blocks(
@@ -184,7 +189,7 @@ def _files_poster(call: Call, segments: list[FileSegment], mode: FileMode) -> Po
     access = choice("mode", mode, _FILE_MODES)
     rows: list[tuple[bytes, int, Region, int, int]] = []
     for path, place, file_offset, offset, length in segments:
-        length = rest(call.span(place).size, offset, length)
+        length = call.length_of(place, offset, length)
         rows.append((os.fsencode(path), file_offset, *call.part(place, offset, length), length))
     return lambda opts: _native.copy_files(
         call.context._handle,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, Unpack
 
 from . import _native
@@ -30,7 +31,8 @@ def _length(size: int, offset: int, length: int | None) -> int:
     return rest(size, offset, length)
 
 
-class BufferStats(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class BufferStats:
     """A buffer's figures on one device or on all, as anydma_buffer_stats_t."""
 
     accesses: int
@@ -49,6 +51,8 @@ class BufferStats(NamedTuple):
 
 class Buffer(Closable):
     """Bytes that any of a set of devices can use. use() brings the chunks that are stale there."""
+
+    _cut_short = False
 
     def __init__(
         self,
@@ -73,7 +77,8 @@ class Buffer(Closable):
         """
         self.size = size
         self._adopted = adopt
-        self._uses: weakref.WeakSet[Use] = weakref.WeakSet()
+        # A token for each open use. Weak references would be gone when a cycle is collected.
+        self._uses: set[object] = set()
         names = [str(devices)] if isinstance(devices, str | Device) else list(map(str, devices))
         native, traits = native or {}, traits or {}
         if strangers := (native.keys() | traits.keys()) - set(names):
@@ -152,12 +157,33 @@ class Buffer(Closable):
     def close(self) -> None:
         """Writes an adopted origin back, and gives up the buffer. If that fails it stays open."""
         if self._adopted and not self.closed and self.context._usable:
-            if any(not each.closed for each in self._uses):
+            if self._uses:
                 raise error_for(
                     errno.EBUSY, "end the buffer's uses, so that it can be written back"
                 )
+            if self._cut_short:
+                raise error_for(
+                    errno.ECANCELED,
+                    "the buffer was not written back, as its context was closed while a use was "
+                    "still writing it; flush() waits for that",
+                )
             self.flush()
         super().close()
+
+    def __del__(self) -> None:
+        # An open use holds the library's buffer, which is written back when that ends.
+        if not self.closed and self._uses:
+            self._held = None
+        self._close_when_dropped()
+
+    def _note_writer(self, op: Op[Any]) -> None:
+        context, reference = self.context, weakref.ref(self)
+
+        def ended() -> None:
+            if context._stopping and op.result().errno and (buffer := reference()):
+                buffer._cut_short = context._spoiled = True
+
+        op._when_ended(ended)
 
 
 class Access(NamedTuple):
@@ -181,9 +207,14 @@ class Use(Closable):
         self.context = call.context
         self._ranges: list[Range] = []
         self._loan = weakref.WeakSet[Region]()
+        self._token = object()
+        self._listed_in = [each.buffer._uses for each in accesses]
+        self._written = weakref.WeakSet(
+            each.buffer for each in accesses if each.mode != "read" and each.buffer._adopted
+        )
         self.ready = call.start(lambda opts: self._begin(device, accesses, flags, opts), as_is)
-        for access in accesses:
-            access.buffer._uses.add(self)
+        for uses in self._listed_in:
+            uses.add(self._token)
 
     def _begin(
         self, device: str, accesses: list[Access], flags: tuple[bool, bool], opts: _native._Opts
@@ -214,9 +245,17 @@ class Use(Closable):
         return _native.use_signal(self._handle, self.ready._handle, event)
 
     def end(self, after: Op[Any] | None = None, event: Event | None = None) -> None:
-        """The use is over once `after` has ended and `event` has happened. This does not wait."""
+        """The use is over once `after` has ended and `event` has happened.
+
+        This does not wait, unless it lets go of a buffer with an origin that has been dropped.
+        """
         if not self.closed:
             _native.use_end(self._handle, (after._handle if after else None, event))
+            for uses in self._listed_in:
+                uses.discard(self._token)
+            if after:
+                for buffer in self._written:
+                    buffer._note_writer(after)
         for region in list(self._loan):
             region.close()
         super().close()

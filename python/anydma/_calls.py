@@ -12,7 +12,7 @@ from ._context import Context, default_context
 from ._errors import error_for
 from ._foreign import memory_of
 from ._ops import Event, Op, Result
-from ._regions import Place, Region, wrap_memory
+from ._regions import Place, Region, rest, wrap_memory
 from ._views import Span, View
 
 T = TypeVar("T")
@@ -87,6 +87,13 @@ class Call:
             self._spans[id(place)] = place, self._locate(place, label)
         return self._spans[id(place)][1]
 
+    def length_of(self, place: Place, offset: int, length: int | None) -> int:
+        """`length`, or else the rest of `place`."""
+        span = self.span(place)
+        if length is None and self._after and span.region is place and place._size is None:
+            raise ValueError("give a length: the ops in `after` may change the size of the file")
+        return rest(span.size, offset, length)
+
     def part(self, place: Place, offset: int, length: int) -> tuple[Region, int]:
         """Where a range of `place` is. The library checks regions, but a tensor is part of one."""
         region, start, size = self.span(place)
@@ -102,7 +109,7 @@ class Call:
 
     def _locate(self, place: Place, label: str | None) -> Span:
         if isinstance(place, View):
-            span = place._span()
+            span = place._checked_span()
             # A tensor in host memory is still good after its context has gone.
             homeless = span.region.context is not self.context and span.region._host_address
             if isinstance(place, Region) or not homeless:

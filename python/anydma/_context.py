@@ -6,9 +6,12 @@ import atexit
 import contextlib
 import errno
 import os
+import sys
 import threading
 import weakref
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 from . import _native
 from ._errors import error_for
@@ -40,6 +43,14 @@ class Closable:
     def close(self) -> None:
         self._held = None
 
+    def _close_when_dropped(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """For __del__(), which runs while the context is still there."""
+        try:
+            if not self.closed and not exiting():
+                self.close()
+        finally:
+            self._held = None
+
     def __enter__(self) -> Self:
         return self
 
@@ -47,7 +58,8 @@ class Closable:
         self.close()
 
 
-class Stats(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stats:
     """Totals since the context was made, as anydma_stats_t."""
 
     ops: int
@@ -64,6 +76,9 @@ class Context(Closable):
     """Threads, staging memory and runtimes. Calls that are given none use default_context()."""
 
     _closed_errno = errno.ESHUTDOWN
+    _stopping = False
+    # Stopping has cut short what was writing to a buffer, which must not reach its origin now.
+    _spoiled = False
 
     def __init__(
         self,
@@ -98,7 +113,14 @@ class Context(Closable):
             if self._usable:
                 for dependent in list(self._dependents):
                     closing.callback(dependent.close)
-                self._watcher.stop()
+                self._stop()
+
+    def _stop(self) -> None:
+        self._stopping = True
+        try:
+            self._watcher.stop()
+        finally:
+            self._stopping = False
 
 
 def _watcher_for(reference: weakref.ref[Context]) -> Watcher:
@@ -136,10 +158,13 @@ def _after_fork() -> None:
 
 @atexit.register
 def _stop_all() -> None:
-    # The contexts stay open, for exit handlers that run after this one.
-    for context in list(_contexts):
-        if context._usable:
-            context._watcher.stop()
+    # The contexts stay open, for exit handlers that run after this one, unless that is unsafe.
+    with contextlib.ExitStack() as closing:
+        for context in list(_contexts):
+            if context._usable:
+                context._stop()
+                if context._spoiled:
+                    closing.callback(context.close)
 
 
 os.register_at_fork(after_in_child=_after_fork)

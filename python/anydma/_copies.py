@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, Unpack
 
 from . import _native
@@ -27,7 +28,8 @@ class Segment(NamedTuple):
     length: int | None
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Route:
     """A chain of hops, as anydma_route_t."""
 
     hops: tuple[str, ...]
@@ -38,7 +40,8 @@ class Route(NamedTuple):
     encrypted: bool
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """The route that a copy would take, or None if none meets the options, and the others."""
 
     chosen: Route | None
@@ -48,7 +51,7 @@ class Plan(NamedTuple):
 def _row_of(
     call: Call, dst: Place, dst_offset: int, src: Place, src_offset: int, length: int | None
 ) -> _Row:
-    length = rest(call.span(src).size, src_offset, length)
+    length = call.length_of(src, src_offset, length)
     source = call.part(src, src_offset, length)
     return *call.part(dst, dst_offset, length), *source, length
 

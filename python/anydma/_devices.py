@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from . import _native
 from ._context import Context, default_context
@@ -30,7 +30,8 @@ def known(node: int) -> int | None:
     return node if node >= 0 else None
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Device:
     """A device, as anydma_device_info_t. What it does not have, or does not tell, is None."""
 
     name: str
@@ -46,7 +47,8 @@ class Device(NamedTuple):
         return self.name
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Finding:
     """One fact about the machine that bears on the routes."""
 
     topic: str
@@ -55,7 +57,8 @@ class Finding(NamedTuple):
     remedy: str | None
 
 
-class PciNode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class PciNode:
     """One node of the PCIe tree, as anydma_pci_node_t."""
 
     depth: int

@@ -37,6 +37,8 @@ class Memory(NamedTuple):
     device: str | None = None
     native_context: int = 0
     fence: Fence | None = None
+    check: Callable[[], None] | None = None
+    """Raises if the owner has moved its bytes."""
 
 
 def scattered(source: object) -> BufferError:
@@ -44,6 +46,13 @@ def scattered(source: object) -> BufferError:
         f"this {type(source).__name__} is not contiguous in row order; copy it with "
         "numpy.ascontiguousarray() or .contiguous(), or name its pieces to anydma.copy_list()"
     )
+
+
+def refuse_masked(source: object) -> None:
+    """A buffer has no mask, so what a mask hides would be taken for data."""
+    ma = sys.modules.get("numpy.ma")
+    if ma and isinstance(source, ma.MaskedArray) and b"\1" in ma.getmask(source).tobytes():
+        raise ValueError("this array has masked elements; give its .filled() or its .data")
 
 
 def memory_of(source: object, context: Context) -> Memory:
@@ -75,6 +84,7 @@ def _is_on_cpu(source: Any) -> bool:
 def _buffer_memory(source: object) -> Memory:
     if getattr(getattr(source, "dtype", None), "hasobject", False):
         raise BufferError("this array holds Python objects, which are not data")
+    refuse_masked(source)
     view, address, size, read_only, contiguous = _native.memory_borrow(source)
     if not contiguous:
         del view

@@ -6,8 +6,10 @@ import contextlib
 import errno
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 from . import _native
@@ -55,7 +57,8 @@ async def when_readable(descriptor: int, attempt: Callable[[], T | None]) -> T:
         os.close(fd)
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Result:
     """What an op has done, as anydma_result_t."""
 
     errno: int
@@ -106,6 +109,7 @@ class Op(Generic[T]):
         self._key = _native.op_key(handle)
         self._finish = finish
         self._segment_count = segment_count
+        self._ending = threading.RLock()
         self._final: Result | None = None
         self._value: list[T] = []
         self._callbacks: list[Callable[[], object]] = []
@@ -175,7 +179,11 @@ class Op(Generic[T]):
         if self._final is None:
             if not _native.op_wait(self._handle, timeout_ms):
                 return False
-            self._final = self.result()
+            # Letting go of the operands gives up the GIL, and nobody may say "done" meanwhile. In a
+            # forked child, a thread that is gone may hold the lock.
+            with self._ending if self.context._usable else contextlib.nullcontext():
+                _native.op_drain(self._handle)
+                self._final = self.result()
         self.context._watcher.discard(self._key)
         while True:
             try:

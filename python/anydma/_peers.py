@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import array
 import os
+import threading
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple, TypedDict, TypeVar, Unpack
+from dataclasses import dataclass
+from typing import Literal, TypedDict, TypeVar, Unpack
 
 from . import _native
 from ._calls import Call, Options, Post, as_is, milliseconds
@@ -73,13 +75,15 @@ def create_key(path: Path) -> None:
     _native.key_create(os.fsencode(path))
 
 
-class ServerInfo(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ServerInfo:
     address: str
     peers: int
     refused: int
 
 
-class Notice(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Notice:
     """What a peer sent with notify(). `peer` is the same for all notices of one connection."""
 
     peer: int
@@ -97,6 +101,8 @@ class Server(Closable):
         # The regions that peers may still touch: those exported, and those not yet safely revoked.
         self._lent: list[Region] = []
         self._exports: dict[str, Region] = {}
+        # Keeps those in step with the library's names.
+        self._naming = threading.RLock()
         self._held = _native.server_listen(context._handle, address, self._lent, settings)
         self.address = self.info().address
         """What to give to connect()."""
@@ -134,12 +140,13 @@ class Server(Closable):
             lent = region._share()
         self._lent.append(lent)
         flags = writable, guarded, trust_fabric, by_grant
-        try:
-            _native.server_export(self._handle, name, lent._handle, start, length or 0, *flags)
-        except Exception:
-            self._take_back(lent)
-            raise
-        self._exports[name] = lent
+        with self._naming:
+            try:
+                _native.server_export(self._handle, name, lent._handle, start, length or 0, *flags)
+            except Exception:
+                self._take_back(lent)
+                raise
+            self._exports[name] = lent
 
     def revoke(self, name: str, *, timeout: float | None = None) -> None:
         """Takes an export back. Once this has returned, no peer touches its memory again."""
@@ -148,8 +155,10 @@ class Server(Closable):
 
     def revoke_async(self, name: str, *, timeout: float | None = None) -> Op[Result]:
         call = Call({"context": self.context, "timeout": timeout})
-        op = call.start(lambda opts: _native.server_revoke(self._handle, name, opts), as_is)
-        if lent := self._exports.pop(name, None):
+        with self._naming:
+            op = call.start(lambda opts: _native.server_revoke(self._handle, name, opts), as_is)
+            lent = self._exports.pop(name, None)
+        if lent:
             op._when_ended(lambda: None if op.result().errno else self._take_back(lent))
         return op
 
@@ -193,6 +202,9 @@ class Server(Closable):
             self._lent.clear()
             super().close()
 
+    def __del__(self) -> None:
+        self._close_when_dropped()
+
     def _revoke_all(self) -> None:
         call = Call({"context": self.context, "timeout": self._patience + 1})
         revokes = [
@@ -227,7 +239,8 @@ def listen(
     return Server(address, settings, context or default_context(), patience)
 
 
-class PeerInfo(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class PeerInfo:
     errno: int
     """0, or what ended the connection."""
     encrypted: bool

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import weakref
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
 
 from . import _native
 from ._context import Closable, Context, default_context
@@ -32,7 +34,8 @@ class HasFileno(Protocol):
     def fileno(self) -> int: ...
 
 
-class Native(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Native:
     """A runtime's own handles, as anydma_native_t. They are integers, and 0 where it has none."""
 
     context: int = 0
@@ -41,7 +44,8 @@ class Native(NamedTuple):
     offset: int = 0
 
 
-class RegionInfo(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RegionInfo:
     """A region as it is now, as anydma_region_info_t."""
 
     device: str
@@ -60,6 +64,7 @@ class Region(View, Closable):
 
     # For a region of a use or a frame: all the references to it, to close when that is over.
     _loan: weakref.WeakSet[Region] | None = None
+    _check: Callable[[], None] | None = None
 
     def __init__(self, handle: _native.Handle, context: Context, fence: Fence | None = None):
         self._held = handle
@@ -102,7 +107,7 @@ class Region(View, Closable):
         _native.region_refresh(self._handle, offset, rest(self.size, offset, length))
 
     def close(self) -> None:
-        self._fence = None
+        self._fence = self._check = None
         super().close()
 
     def __repr__(self) -> str:
@@ -145,7 +150,10 @@ def region_settings(
 ) -> _native._RegionSettings:
     path = None if xclbin is None else os.fsdecode(xclbin)
     mask = trait_mask(traits) if traits else 0
-    return stable, read_only, mask, page_size, bank, device, path, label, native or Native()
+    handles = (
+        (native.context, native.device, native.buffer, native.offset) if native else (0, 0, 0, 0)
+    )
+    return stable, read_only, mask, page_size, bank, device, path, label, handles
 
 
 def alloc(
@@ -204,11 +212,13 @@ def wrap_memory(
         label=label,
         native=Native(memory.native_context),
     )
-    return Region(
+    region = Region(
         _native.region_wrap(context._handle, memory.address, memory.size, memory.owner, settings),
         context,
         memory.fence,
     )
+    region._check = memory.check
+    return region
 
 
 def wrap_address(
@@ -235,6 +245,12 @@ def wrap_address(
     return Region(_native.region_wrap(context._handle, address, size, owner, settings), context)
 
 
+def _is_filter(file: object) -> bool:
+    """As gzip's are, whose fileno() is that of the compressed file."""
+    stream = getattr(file, "buffer", file)
+    return isinstance(getattr(stream, "raw", stream), io.BufferedIOBase)
+
+
 def open(
     file: Path | int | HasFileno,
     mode: Literal["r", "r+", "w", "x"] = "r",
@@ -254,6 +270,11 @@ def open(
     if isinstance(file, int):
         return Region(_native.region_from_fd(context._handle, file, settings), context)
     if not isinstance(file, str | bytes | os.PathLike):
+        if _is_filter(file):
+            raise TypeError(
+                f"this {type(file).__name__} does not have its bytes in a file as they are; "
+                "read them, and copy from what that gives"
+            )
         if flush := getattr(file, "flush", None):
             flush()
         return open(file.fileno(), label=label, context=context)

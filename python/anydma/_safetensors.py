@@ -63,6 +63,7 @@ class _Source:
         self._loader = loader
         with _their_errors():
             self.model = open_model(path)
+            self._stamps = _stamps(self.model)
         self._path = os.path.abspath(os.fsencode(path))
         self.metadata = self.model.metadata if self.model.format == "safetensors" else None
 
@@ -70,14 +71,23 @@ class _Source:
         with _their_errors():
             if not self.model.context._usable:
                 again = open_model(self._path)
-                if _layout(again) != _layout(self.model):
+                if _stamps(again) != self._stamps:
                     raise Error(errno.ESTALE, "the file has changed since it was opened")
                 self.model = again
             return self._loader(self.model, chosen)
 
 
-def _layout(model: Model) -> list[TensorInfo]:
-    return [info._replace(file="") for info in model.tensors.values()]
+def _stamps(model: Model) -> set[tuple[int, int, int, int]]:
+    """They tell one checkpoint from the next, which has the same names and shapes."""
+    files = map(os.stat, {info.file for info in model.tensors.values()})
+    return {(file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns) for file in files}
+
+
+def _reaches_last_axis(index: object, rank: int) -> bool:
+    steps = [step for step in (index if isinstance(index, tuple) else (index,)) if step is not None]
+    if steps[-1] is ... or (isinstance(steps[-1], slice) and steps[-1] == slice(None)):
+        return False
+    return len(steps) >= rank or any(step is ... for step in steps)
 
 
 class Slice:
@@ -95,6 +105,13 @@ class Slice:
 
     def __getitem__(self, index: Any) -> Any:
         if not is_basic(index):
+            # What is read has bytes along its last axis, where the index counts elements.
+            if self._info.block_elements > 1 and _reaches_last_axis(index, len(self._info.shape)):
+                raise SafetensorIndexError(
+                    errno.EINVAL,
+                    f"{self._info.dtype} is packed, so an index with a list, a mask or a backward "
+                    "step must leave the last dimension whole; index in two steps",
+                )
             return self[...][index]
         try:
             selection = select(self._info, index)

@@ -6,6 +6,7 @@ import math
 import operator
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import EllipsisType
 from typing import NamedTuple, SupportsIndex, TypeAlias
 
@@ -13,7 +14,8 @@ Step: TypeAlias = SupportsIndex | slice | EllipsisType | None
 Index: TypeAlias = Step | tuple[Step, ...]
 
 
-class TensorInfo(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
     """A tensor as its model describes it. `block_elements` of it take `block_bytes`."""
 
     name: str

@@ -5,11 +5,12 @@ from __future__ import annotations
 import errno
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, Unpack
 
 from . import _native
 from ._calls import Call, Options, as_is
-from ._context import Closable, Context
+from ._context import Closable
 from ._copies import copy_list_async
 from ._devices import Device
 from ._errors import Error, error_for
@@ -33,7 +34,8 @@ Home: TypeAlias = Place
 """Where an end's frames are: a device, Frames, a list of a place for each, or one that has all."""
 
 
-class StreamInfo(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class StreamInfo:
     """A stream so far, as anydma_stream_info_t. Latencies are in seconds."""
 
     frame_size: int
@@ -87,16 +89,25 @@ class Frame(Range):
             self._own(),
             self.nbytes if length is None else length,
             self.tag if tag is None else tag,
-            (after._handle if after else None, event),
+            self._sequel(after, event),
         )
         self._recall()
 
     def give_back(self, *, after: Op[Any] | None = None, event: Event | None = None) -> None:
         """Frees it, once `after` has ended and `event` has happened. A producer's is not sent."""
         if not self._end.closed:
-            sequel = after._handle if after else None, event
-            _native.stream_return(self._end._handle, self._own(), sequel)
+            _native.stream_return(self._end._handle, self._own(), self._sequel(after, event))
         self._recall()
+
+    def _sequel(
+        self, after: Op[Any] | None, event: Event | None
+    ) -> tuple[_native.Handle | None, Event | None]:
+        """Without an event, a frame in a tensor comes after the work that is queued on that."""
+        fences = self._end._fences
+        fence = fences[self.index % len(fences)] if fences and not event else None
+        if fence and (queue := fence()) is not None:
+            event = Event(stream=queue)
+        return after._handle if after else None, event
 
     def _own(self) -> bytes:
         # Its place in the ring may have been taken again since.
@@ -125,11 +136,12 @@ class End(Closable):
 
     _produces: ClassVar[bool]
 
-    def __init__(self, handle: _native.Handle, context: Context) -> None:
+    def __init__(self, handle: _native.Handle, call: Call, home: Home) -> None:
         self._held = handle
-        self.context = context
+        self.context = call.context
+        self._fences = [call.span(place).region._fence for place in _places(home)]
         self._regions: dict[int, Region] = {}
-        context._dependents.add(self)
+        self.context._dependents.add(self)
 
     @classmethod
     def offer(
@@ -148,7 +160,7 @@ class End(Closable):
         with Call(options, server) as call:
             shape = frame_size, frame_count, drop_oldest, trust_fabric
             handle = _native.stream_offer(server._handle, name, cls._plan(call, shape, home))
-            return cls(handle, call.context)
+            return cls(handle, call, home)
 
     @classmethod
     def open(
@@ -164,7 +176,7 @@ class End(Closable):
         with Call(options, peer) as call:
             shape = 0, 0, drop_oldest, False
             handle = _native.stream_open(peer._handle, name, cls._plan(call, shape, home))
-            return cls(handle, call.context)
+            return cls(handle, call, home)
 
     @classmethod
     def _plan(
@@ -201,7 +213,7 @@ class End(Closable):
 
     def close(self) -> None:
         """Cancels what is on its way. Unless this end has finished, the other gets EPIPE."""
-        self._regions = {}
+        self._regions, self._fences = {}, []
         super().close()
 
     def __exit__(self, *exception: object) -> None:
@@ -254,7 +266,15 @@ class Consumer(End):
                 yield frame
 
 
+def _places(home: Home) -> list[Place]:
+    if isinstance(home, str | Device | Frames):
+        return []
+    return list(home) if isinstance(home, list | tuple) else [home]
+
+
 def _frames(call: Call, home: Home) -> _native._Frames:
+    if call._after:
+        raise TypeError("a stream takes no `after`; give it to a frame's commit() or give_back()")
     if isinstance(home, str | Device):
         home = Frames(home)
     if isinstance(home, Frames):
@@ -262,7 +282,7 @@ def _frames(call: Call, home: Home) -> _native._Frames:
             traits=home.traits, native=home.native, xclbin=home.xclbin, bank=home.bank
         )
         return str(home.device), settings, ()
-    spans = [call.span(place) for place in (home if isinstance(home, list | tuple) else [home])]
+    spans = [call.span(place) for place in _places(home)]
     if any(offset or size != region.size for region, offset, size in spans):
         raise ValueError("frames need whole regions or arrays, not tensors that are parts of one")
     return None, region_settings(), tuple(span.region._handle for span in spans)
@@ -286,4 +306,4 @@ def stream(
         shape = frame_size, frame_count, drop_oldest, False
         plan = *shape, _frames(call, producer), _frames(call, consumer), call.opts(ordered=False)
         first, second = _native.stream_create(call.context._handle, plan)
-        return Producer(first, call.context), Consumer(second, call.context)
+        return Producer(first, call, producer), Consumer(second, call, consumer)

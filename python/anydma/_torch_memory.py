@@ -96,8 +96,16 @@ def tensor_memory(source: Any, context: Context) -> Memory:
     # An alias of its own, which keeps the storage even if `source.data` is replaced.
     tensor = source.detach()
     device, address, size = tensor.device, tensor.data_ptr(), tensor.numel() * tensor.element_size()
+
+    def check() -> None:
+        if tensor.data_ptr() != address:
+            raise BufferError(
+                "this tensor's storage has moved, as resize_() and share_memory_() make it do; "
+                "wrap it again"
+            )
+
     if device.type == "cpu" or not size:
-        return Memory(tensor, address, size)
+        return Memory(tensor, address, size, check=check)
     name = device_for(device, context)
     native = _xpu_context(device.index) if device.type == "xpu" else 0
-    return Memory(tensor, address, size, False, name, native, _fence_of(str(device)))
+    return Memory(tensor, address, size, False, name, native, _fence_of(str(device)), check)

@@ -29,12 +29,19 @@ class View(_native.Exporter):
     def _span(self) -> Span:
         raise NotImplementedError
 
+    def _checked_span(self) -> Span:
+        """For touching the bytes, which their owner may have moved."""
+        span = self._span()
+        if span.region._check:
+            span.region._check()
+        return span
+
     def _items(self) -> tuple[DType, tuple[int, ...]]:
         raise NotImplementedError
 
     def _host_span(self, typed: bool) -> tuple[object, int, int, bool, str, int, bytes]:
         """For the buffer protocol, whose consumer may ask for a format and a shape."""
-        region, offset, size = self._span()
+        region, offset, size = self._checked_span()
         if not region._host_address:
             raise BufferError(
                 f"the CPU cannot use memory on {region.device} in place; copy it with anydma.copy()"
@@ -66,7 +73,7 @@ class View(_native.Exporter):
 
         `stream` needs no work: an op that has ended has delivered its bytes to all streams.
         """
-        region, offset, size = self._span()
+        region, offset, size = self._checked_span()
         own = self.__dlpack_device__()
         device = (int(dl_device[0]), int(dl_device[1])) if dl_device else own
         if device not in (own, _CPU):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import _safetensors
 from ._dtypes import DTYPES, DType, as_items
 from ._errors import SafetensorError
+from ._foreign import refuse_masked
 from ._models import Model
 from ._regions import Path
 from ._selections import Selection
@@ -77,6 +78,7 @@ def load(data: bytes) -> dict[str, NDArray[Any]]:
 def _storable(name: str, array: object) -> NDArray[Any]:
     if not isinstance(array, numpy.ndarray | numpy.generic):
         raise ValueError(f"{name!r} is {type(array).__name__}, not a numpy array")
+    refuse_masked(array)
     dtype = array.dtype
     return numpy.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), order="C")
 

@@ -71,8 +71,6 @@ DEFINE(op_wait)
     if (!PyArg_ParseTuple(args, "O&i", op_arg, &op, &timeout_ms))
         return NULL;
     WITHOUT_GIL(code = anydma_op_wait(op, timeout_ms));
-    if (code != -EINPROGRESS)
-        op_ended(args);
     return PyBool_FromLong(code != -EINPROGRESS);
 }
 

@@ -59,6 +59,8 @@ class Blocks(Test):
             with self.fails(code):
                 anydma.copy_blocks(layout, dst, self.layout, src)
         self.assertRaises(ValueError, anydma.copy_blocks, layout, [0], self.layout, [0, 1])
+        masked = np.ma.array([0, 1], mask=[0, 1])
+        self.assertRaises(ValueError, anydma.copy_blocks, layout, None, self.layout, masked)
         for indices in (np.ones(2), np.ones(2, bool), [True], np.ones((1, 1), int), [0.5]):
             self.assertRaises(TypeError, anydma.copy_blocks, layout, None, self.layout, indices)
         self.assertEqual(anydma.copy_blocks(layout, [], self.layout, []).bytes, 0)

@@ -58,6 +58,36 @@ class Buffers(Test):
                 anydma.copy(whole, pattern(SIZE))
         self.assertEqual(origin, pattern(SIZE))
 
+    def test_dropping_the_last_holder_of_a_context_writes_back_first(self):
+        origin = bytearray(SIZE)
+        buffer = anydma.Buffer(SIZE, DEVICES, origin=origin, adopt=True, context=anydma.Context())
+        with buffer.use("emu:0", "overwrite") as (whole,):
+            anydma.copy(whole, pattern(SIZE))
+        del whole, buffer
+        self.eventually(lambda: resizable(origin))
+        self.assertEqual(origin, pattern(SIZE))
+
+    def test_a_buffer_and_its_open_use_are_collected_together(self):
+        origin = bytearray(SIZE)
+        cycle = [anydma.Buffer(SIZE, DEVICES, origin=origin, adopt=True)]
+        cycle += cycle[0].use("emu:0", "overwrite"), cycle
+        anydma.copy(cycle[1][0], pattern(SIZE))
+        del cycle
+        gc.collect()
+        self.eventually(lambda: resizable(origin))
+        self.assertEqual(origin, pattern(SIZE))
+
+    def test_a_writer_that_closing_cancels_does_not_reach_the_origin(self):
+        origin, context = bytearray(pattern(SIZE)), anydma.Context()
+        gate, _ = self.latch(context)
+        buffer = anydma.Buffer(SIZE, DEVICES, origin=origin, adopt=True, context=context)
+        writer = buffer.use("emu:0", "overwrite")
+        writer.end(after=anydma.copy_async(writer[0], bytes(SIZE), after=gate))
+        with self.fails(errno.ECANCELED, "not written back"):
+            context.close()
+        buffer.close()
+        self.assertEqual(origin, pattern(SIZE))
+
     def test_a_reader_waits_for_the_writer_and_what_that_ends_after(self):
         first, second = self.make(data=bytes(SIZE)), self.make(data=pattern(SIZE))
         gate, release = self.latch()

@@ -3,6 +3,8 @@
 import array
 import ctypes
 import errno
+import gzip
+import lzma
 import mmap
 import os
 import pickle
@@ -27,7 +29,7 @@ class Devices(Test):
 
     def test_the_machine_is_listed(self):
         self.assertIn("host", [device.name for device in anydma.devices()])
-        self.assertIn(("storage", "io_uring"), [finding[:2] for finding in anydma.survey()])
+        self.assertIn(("storage", "io_uring"), [(f.topic, f.subject) for f in anydma.survey()])
         for node in anydma.pci_tree():
             self.assertEqual(node.depth == 0, node.kind == "host-bridge")
 
@@ -82,6 +84,8 @@ class Copies(Test):
             anydma.copy(b"abcd", b"wxyz")
         with self.assertRaisesRegex(TypeError, "anydma.open"):
             anydma.copy(grid, "weights.bin")
+        with self.assertRaisesRegex(ValueError, "masked"):
+            anydma.copy(grid, np.ma.array([1, 2], "u1", mask=[0, 1]))
         self.assertFalse(grid.any())
 
     def test_bad_arguments(self):
@@ -155,6 +159,15 @@ class Files(Test):
             with anydma.open(file) as region:
                 self.assertEqual(region.tobytes(), b"not yet written")
             self.assertEqual(os.lseek(file.fileno(), 0, os.SEEK_CUR), 15)
+
+    def test_a_compressed_file_object_is_not_taken_for_its_file(self):
+        for module in gzip, lzma:
+            for mode in "wb", "rb", "rt":
+                with (
+                    module.open(self.folder / "packed", mode) as file,
+                    self.assertRaisesRegex(TypeError, "as they are"),
+                ):
+                    anydma.open(file)
 
     def test_no_two_reads_share_a_huge_page(self):
         data = pattern(7 * MIB)

@@ -130,6 +130,35 @@ class DropIn(Test):
         with ours.safe_open(self.path) as file:
             self.in_child(lambda: self.assertEqual(file.get_slice("t")[1:3].tolist(), [1, 2]))
 
+    def test_a_forked_worker_does_not_read_the_next_checkpoint(self):
+        def read():
+            with self.fails(errno.ESTALE, "has changed"):
+                file.get_tensor("t")
+
+        ours.save_file({"t": np.arange(5)}, self.path)
+        with ours.safe_open(self.path) as file:
+            ours.save_file({"t": -np.arange(5)}, self.path)
+            self.in_child(read)
+            self.assertEqual(file.get_tensor("t").tolist(), [0, 1, 2, 3, 4])
+
+    def test_masked_elements_are_not_saved_as_data(self):
+        with self.assertRaisesRegex(ValueError, "masked"):
+            ours.save_file({"t": np.ma.array([1, 999], mask=[0, 1])}, self.path)
+        ours.save_file({"t": np.ma.array([1, 2], mask=[0, 0])}, self.path)
+        self.assertEqual(ours.load_file(self.path)["t"].tolist(), [1, 2])
+
+    def test_an_index_of_a_packed_type_never_counts_bytes(self):
+        header = json.dumps({"t": {"dtype": "F4", "shape": [3, 4], "data_offsets": [0, 6]}})
+        self.path.write_bytes(struct.pack("<Q", len(header)) + header.encode() + b"abcdef")
+        with ours.safe_open(self.path) as file:
+            packed = file.get_slice("t")
+            self.assertEqual(packed[1:3, 2:4].tobytes(), b"df")
+            for index in [2, 0], np.s_[[2, 0], :], np.s_[::-2, ...]:
+                self.assertEqual(packed[index].tobytes(), b"efab")
+            for index in np.s_[[1, 2], 2:4], np.s_[..., [0]], np.s_[:, ::-1, None]:
+                with self.assertRaisesRegex(IndexError, "packed"):
+                    packed[index]
+
     def test_errors(self):
         self.assertRaises(FileNotFoundError, ours.load_file, self.path)
         ours.save_file({"t": np.arange(5)}, self.path)

@@ -31,6 +31,16 @@ class Waiting(Test):
         self.assertEqual(down.wait().bytes, MIB)
         self.assertTrue(down.done and out == data)
 
+    def test_a_file_is_read_after_it_has_been_written(self):
+        first, release = self.latch()
+        file, out = anydma.open(self.folder / "new", "w"), bytearray(MIB)
+        written = anydma.copy_async(file, pattern(MIB), after=first)
+        self.assertRaisesRegex(ValueError, "length", anydma.copy_async, out, file, after=written)
+        read = anydma.copy_async(out, file, MIB, after=written)
+        release()
+        read.wait()
+        self.assertTrue(out == pattern(MIB))
+
     def test_cancel_and_deadline(self):
         never, _ = self.latch()
         out = bytearray(8)
@@ -119,10 +129,12 @@ class Lifetimes(Test):
         self.assertEqual(out, b"abcd")
 
     def test_an_op_that_has_ended_holds_nothing(self):
-        out = bytearray(MIB)
-        op = anydma.copy_async(out, bytes(MIB))
-        op.wait()
-        self.eventually(lambda: resizable(out))
+        for _ in range(200):
+            ends = bytearray(KIB), bytearray(KIB)
+            op = anydma.copy_async(*ends)
+            while not op.done:
+                pass
+            self.assertTrue(all(map(resizable, ends)))
 
     def test_a_closed_context_leaves_no_thread_or_descriptor(self):
         def count():

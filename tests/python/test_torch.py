@@ -157,6 +157,15 @@ class DropIn(Test):
         reports = [module.load_model(other, self.path, strict=False) for module in (ours, theirs)]
         self.assertEqual(*reports)
 
+    def test_storage_that_has_moved_is_not_written_where_it_was(self):
+        tensor = torch.zeros(2, 4, dtype=torch.uint8)
+        region, layout = anydma.wrap(tensor), anydma.Layout.of(tensor)
+        tensor.share_memory_()
+        self.assertRaises(BufferError, anydma.copy, region, b"x")
+        for view in memoryview, anydma.Region.tobytes, torch.from_dlpack:
+            self.assertRaises(BufferError, view, region)
+        self.assertRaises(BufferError, anydma.copy_blocks, layout, [0], layout, [1])
+
     def test_parameters_are_loaded_in_place_and_kept_alive(self):
         saved, loaded = Tied(), Tied()
         ours.save_model(saved, self.path)

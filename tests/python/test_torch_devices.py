@@ -112,6 +112,15 @@ class Device:
         anydma.copy_blocks(anydma.Layout.of(out), None, cache, [2, 3])
         self.assertEqual(out.tobytes(), pattern(KIB)[512:])
 
+    def test_a_frame_is_sent_after_the_stream(self):
+        tensor = torch.empty([KIB], dtype=torch.uint8, device=0)
+        anydma.copy(tensor, bytes(KIB))
+        producer, consumer = anydma.stream([tensor], "host", KIB, 1)
+        with producer.take():
+            self.write_later(tensor, pattern(KIB))
+        with consumer.take() as frame:
+            self.assertEqual(bytes(frame), pattern(KIB))
+
     def test_each_copy_of_a_wrapped_tensor_comes_after_the_stream(self):
         tensor = torch.empty([KIB], dtype=torch.uint8, device=1)
         region = anydma.wrap(tensor)
