@@ -3,6 +3,12 @@
 #include <fcntl.h>
 
 #define SIZE (MB + 1)
+/* Each trial starts the runtime anew, which takes ThreadSanitizer a second. */
+#ifdef __SANITIZE_THREAD__
+#define STRIDE 5
+#else
+#define STRIDE 1
+#endif
 
 anydma_t *context_with_dmabuf_peer(void)
 {
@@ -55,10 +61,10 @@ void assert_any_call_may_fail(const char *device, atomic_int *fail_call, const a
     int descriptors = descriptors_open(), failures = 0, call = 0;
 
     do {
-        *fail_call = ++call;
+        *fail_call = call += STRIDE;
         failures += relay_fails(device, native_name);
         assert_int_equal(*held, 0);
         assert_int_equal(descriptors_open(), descriptors);
     } while (*fail_call <= 0);
-    assert_true(failures >= 5);
+    assert_true(failures >= 5 / STRIDE);
 }
