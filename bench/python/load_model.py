@@ -39,6 +39,10 @@ class Model(NamedTuple):
     digests: dict[str, str]
 
 
+class WrongRoute(Exception):
+    pass
+
+
 class Pass(NamedTuple):
     seconds: float
     cpu_seconds: float
@@ -122,8 +126,15 @@ def pass_run(loader: Loader, model: Model, warm: bool) -> Pass:
     if loader.library == OURS.library:
         stats = anydma.default_context().stats()
         if (stats.cached_bytes if warm else stats.direct_bytes) < 0.99 * model.size:
-            raise RuntimeError(f"anydma did not take the route that was to be timed: {stats}")
+            raise WrongRoute(f"anydma did not take the route that was to be timed: {stats}")
     return Pass(seconds, cpu, peak - model.size)
+
+
+def pass_staged(loader: Loader, model: Model, warm: bool) -> Pass:
+    cache_set(model, warm)
+    # Cold, a loader may fill the page cache too.
+    memory_wake(model.size * (9 if warm else 17) // 8)
+    return in_child(pass_run, loader, model, warm)
 
 
 def race(loaders: list[Loader], model: Model, warm: bool, repeats: int) -> list[list[Pass]]:
@@ -131,12 +142,12 @@ def race(loaders: list[Loader], model: Model, warm: bool, repeats: int) -> list[
     passes: list[list[Pass]] = [[] for _ in loaders]
     for turn in range(repeats):
         for at in range(turn, turn + len(loaders)):
-            cache_set(model, warm)
-            # Cold, a loader may fill the page cache too.
-            memory_wake(model.size * (9 if warm else 17) // 8)
-            passes[at % len(loaders)].append(
-                in_child(pass_run, loaders[at % len(loaders)], model, warm)
-            )
+            loader = loaders[at % len(loaders)]
+            try:
+                one = pass_staged(loader, model, warm)
+            except WrongRoute:  # once, as the system may have emptied the page cache meanwhile
+                one = pass_staged(loader, model, warm)
+            passes[at % len(loaders)].append(one)
     return passes
 
 
