@@ -388,7 +388,8 @@ typedef struct anydma_copy_opts {
  * op, so its destination range is undefined. With opts->after and no ANYDMA_COPY_KEEP_GOING, a
  * local source file need only be long enough by the time that the op starts.
  *
- * Once a flush of a file has failed, so does every ANYDMA_COPY_DURABLE copy to that region.
+ * A failed flush fails every ANYDMA_COPY_DURABLE copy to that region that has been submitted, since
+ * the kernel does not say whose bytes were lost. A peer's fail until it opens the export again.
  */
 int anydma_copy(anydma_region_t *dst, uint64_t dst_offset, anydma_region_t *src,
                 uint64_t src_offset, uint64_t length, const anydma_copy_opts_t *opts,

@@ -44,8 +44,8 @@ struct region_ops {
 
     /* Files: make room for writes that will fill the range, or only reach its end. Best effort. */
     void (*reserve)(struct region *region, uint64_t offset, uint64_t length, bool dense);
-    /* Files: put what was written on stable storage. */
-    int (*flush)(struct region *region, struct fault *fault);
+    /* Files: put on stable storage what was written `since`, which is a region_new_serial(). */
+    int (*flush)(struct region *region, uint64_t since, struct fault *fault);
 };
 
 struct region {

@@ -140,6 +140,7 @@ static int op_apply_opts(struct op *op, const anydma_copy_opts_t *opts, struct f
     op->flags = opts->flags;
     op->priority = opts->priority;
     op->user_data = opts->user_data;
+    op->durable_since = op->flags & ANYDMA_COPY_DURABLE ? region_new_serial() : 0;
     op->deadline = opts->timeout_ms ? deadline_after_ms(opts->timeout_ms) : FOREVER;
     if (opts->after_count > OP_INLINE_DEPENDENCIES &&
         !(op->dependencies = calloc(opts->after_count, sizeof *op->dependencies)))

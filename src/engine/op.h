@@ -154,7 +154,8 @@ struct op {
     size_t dependency_count;
     uint32_t flags; /* ANYDMA_COPY_* */
     int priority;
-    uint64_t deadline; /* monotonic_ns(), or FOREVER */
+    uint64_t deadline;      /* monotonic_ns(), or FOREVER */
+    uint64_t durable_since; /* a region_new_serial() from before its first write */
     struct route forced;
     void *user_data; /* the caller's, or else for on_end */
     uint64_t total_bytes;

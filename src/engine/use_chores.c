@@ -90,7 +90,7 @@ static int use_flush(struct chore *chore, struct fault *fault)
 {
     struct region *region = use_of(chore)->region;
 
-    return region->ops->flush(region, fault);
+    return region->ops->flush(region, chore->job.op->durable_since, fault);
 }
 
 /* A peer may be the very thing that a stopped op was waiting for, so it is not asked to flush. */

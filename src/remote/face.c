@@ -30,11 +30,12 @@ static void flush_answered(struct call *call)
     pthread_mutex_unlock(&link->lock);
 }
 
-static int face_flush(struct region *region, struct fault *fault)
+static int face_flush(struct region *region, uint64_t since, struct fault *fault)
 {
     link_t *link = lease_of(region)->link;
     struct flush flush = {.call.answered = flush_answered, .link = link};
 
+    (void)since; /* the exporter answers for all that the lease has written */
     flush.call.request.type = MESSAGE_FLUSH;
     flush.call.request.transfer.lease = lease_of(region)->offer.lease;
     list_init(&flush.call.list);

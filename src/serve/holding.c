@@ -56,6 +56,7 @@ static int holding_create(struct request *request, const struct ask *ask, struct
     session->table_count++;
     holding->session = session;
     holding->id = ++session->last_id << INDEX_BITS | session->table_hint;
+    holding->since = region_new_serial();
     holding->ask = *ask;
     holding->busy = 1;
     holding->share.fd = -1;

@@ -46,6 +46,7 @@ struct holding {
     struct export *export;   /* NULL for a window, ... */
     anydma_region_t *region; /* ... which owns this */
     uint64_t id, offset, length;
+    uint64_t since; /* a region_new_serial() from when it was made */
     bool writable, is_window;
     struct ask ask; /* what it was made for, to renew it by */
 

@@ -206,7 +206,7 @@ static void flusher_run(struct errand *errand)
          request = next) {
         struct region *region = &request->holding->region->region;
 
-        if (region->ops->flush(region, &request->fault))
+        if (region->ops->flush(region, request->holding->since, &request->fault))
             fault_prefix(&request->fault, "at the exporter");
         /* The server lasts only as long as a request is out. */
         next = flush_take_next(request->session->server);

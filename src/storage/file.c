@@ -74,28 +74,37 @@ static void file_reserve(struct region *region, uint64_t offset, uint64_t length
         fallocate(file->fd, 0, (off_t)end - 1, 1);
 }
 
+static void file_note_failed_flush(struct file *file, int error)
+{
+    uint64_t now = region_new_serial(), last = file->flush_failed;
+
+    file->flush_error = error;
+    while (last < now && !atomic_compare_exchange_weak(&file->flush_failed, &last, now))
+        continue;
+}
+
 /*
  * The kernel tells of a lost page once, to whichever flush comes first, and it may have been any
- * op's. So the error stays, and each flush waits for what those beside it have heard.
+ * writer's. So the error is for all who had begun, and a flush waits for what those beside it hear.
  */
-static int file_flush(struct region *region, struct fault *fault)
+static int file_flush(struct region *region, uint64_t since, struct fault *fault)
 {
     struct file *file = region->file;
     int own = 0;
 
     pthread_rwlock_rdlock(&file->flushes);
     if (file->type != S_IFCHR && TEMP_FAILURE_RETRY(fdatasync(file->fd)))
-        atomic_compare_exchange_strong(&file->flush_error, &(int){0}, own = errno);
+        file_note_failed_flush(file, own = errno);
     pthread_rwlock_unlock(&file->flushes);
     if (own)
         return fault_errno(fault, own, "cannot flush %s to stable storage", file->label);
     pthread_rwlock_wrlock(&file->flushes);
     pthread_rwlock_unlock(&file->flushes);
-    if (!file->flush_error)
+    if (file->flush_failed <= since)
         return 0;
     return fault_errno(fault, file->flush_error,
-                       "%s may have lost bytes, so make a new region of it and write them again: "
-                       "another flush has failed",
+                       "%s may have lost these bytes, so write them again (a peer opens it again "
+                       "first): another flush has failed",
                        file->label);
 }
 

@@ -18,7 +18,8 @@ struct file {
     uint64_t device, inode;   /* its identity; a device node's is the device that it names */
     const char *unwritable;   /* why it is ANYDMA_TRAIT_READ_ONLY */
     pthread_rwlock_t flushes; /* shared by those that are under way */
-    atomic_int flush_error;   /* the first */
+    atomic_int flush_error;   /* the last, ... */
+    atomic_uint_least64_t flush_failed; /* ... and a region_new_serial() from then */
     char label[NAME_MAX + 1];
 };
 

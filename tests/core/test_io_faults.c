@@ -281,11 +281,32 @@ static void durable_writes_are_flushed(void **state)
     assert_status(anydma_copy(file, 0, host, 0, 100, &durable, NULL), -EIO);
     assert_contains(anydma_last_error(), "stable storage");
     assert_int_equal(status, -EIO);
+}
 
-    /* The kernel tells only one flush, though the lost page may have been another op's. */
+/* The kernel tells only one flush, though the lost page may have been another op's. */
+static void a_failed_flush_fails_all_that_had_begun(void **state)
+{
+    struct rig *rig = *state;
+    anydma_region_t *file = rig_file(rig, 0, 0), *host = rig_region(rig, "host", KB, 1);
+    const anydma_copy_opts_t durable = {.flags = ANYDMA_COPY_DURABLE};
+    int go = eventfd(0, EFD_CLOEXEC);
+    anydma_op_t *start;
+
+    assert_ok(anydma_op_from_event(rig_region(rig, "emu:0", 1, 0),
+                                   &(anydma_event_t){.value = (uint64_t)go}, &start));
+
+    anydma_op_t *begun = post(
+        file, KB, host, 0, KB,
+        &(anydma_copy_opts_t){.flags = ANYDMA_COPY_DURABLE, .after = &start, .after_count = 1});
+
+    mischief = BAD_FLUSH;
+    assert_status(anydma_copy(file, 0, host, 0, KB, &durable, NULL), -EIO);
     mischief = NONE;
-    assert_status(anydma_copy(file, 0, host, 0, 100, &durable, NULL), -EIO);
-    assert_contains(anydma_last_error(), "another flush has failed");
+    eventfd_write(go, 1);
+    assert_contains(finish(begun, -EIO).message, "another flush has failed");
+    assert_ok(anydma_copy(file, 0, host, 0, KB, &durable, NULL));
+    finish(start, 0);
+    close(go);
 }
 
 static void a_file_is_measured_after_what_its_reader_waits_for(void **state)
@@ -336,6 +357,7 @@ int main(void)
         rig_test(a_refusal_of_direct_io_falls_back_and_says_so),
         rig_test(a_direct_descriptor_that_cannot_be_reopened),
         rig_test(durable_writes_are_flushed),
+        rig_test(a_failed_flush_fails_all_that_had_begun),
         rig_test(a_file_is_measured_after_what_its_reader_waits_for),
         rig_test(a_segment_that_is_left_out_takes_no_room),
     };
