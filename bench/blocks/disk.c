@@ -13,7 +13,7 @@
 #define SIZE (2 * GB)
 #define REPEATS 9
 #define WRITE_GIGABYTES 10
-#define WRITE_REPEATS 3
+#define WRITE_REPEATS 5
 #define PAUSE_US 2000
 #define MAX_READS 100000
 
