@@ -300,7 +300,7 @@ int anydma_region_native(anydma_region_t *region, anydma_native_t *native);
 /*
  * Says that the pages behind a range of a stable region have changed. Drops what was registered or
  * learned about them; copies submitted afterwards use the new pages.
- * -ERANGE; -EBUSY, see anydma_op_signal().
+ * -ERANGE; -EBUSY if a peer is slow to let go of the old pages, or see anydma_op_signal().
  */
 int anydma_region_refresh(anydma_region_t *region, uint64_t offset, uint64_t length);
 

@@ -4,6 +4,8 @@
 #include "ofi/party.h"
 #include "ofi/reach.h"
 
+#include <sys/resource.h>
+
 /* Stable memory is registered in aligned tiles, as they come to be used. */
 #define LARGEST_TILE (256 * MIB)
 #define SMALLEST_TILE (64 * KIB)
@@ -72,6 +74,8 @@ static int job_pin_stable(struct job *job, bool may_block, struct fault *fault)
                 pin = shelf_find(job->shelf, job->path->rail, at);
             if (!pin && !may_block)
                 return -EAGAIN;
+            if (!pin && job->abandoned)
+                return fault_set(fault, -ECANCELED, 0, "it was cancelled");
             if (!pin && !(pin = job_pin_tile(job, at, fault)))
                 return fault->code;
         }
@@ -139,12 +143,16 @@ static int job_choose_path(struct job *job, bool may_block, struct fault *fault)
 {
     struct ofi_target *target = job->target;
     const struct step_end *end = job_local_end(job);
+    const struct ofi_party *party = target->party;
+    bool reserved = end->region && end->region == party->reserved;
     struct walk first = {0};
 
     step_walk(job->step, &first);
     for (;;) {
-        int nearest = nics_nearest(&target->party->nics, target->avoided, end->region,
-                                   job_local_offset(job, &first.span));
+        int nearest = reserved && !(target->avoided & 1U << party->reserved_nic)
+                          ? (int)party->reserved_nic
+                          : nics_nearest(&party->nics, target->avoided, end->region,
+                                         job_local_offset(job, &first.span));
 
         job->nic = nearest < 0 ? 0 : (unsigned)nearest;
         job->path = target->paths[job->nic];
@@ -183,6 +191,31 @@ bool job_fit(struct job *job, bool may_block)
     if (code)
         job_fail(job, &fault);
     return true;
+}
+
+int ofi_target_reserve(struct ofi_target *target, struct region *slots, struct fault *fault)
+{
+    struct step step = {.dst = {.region = slots, .flags = slots->traits.flags},
+                        .length = slots->size};
+    struct job job = {.target = target, .step = &step};
+    struct ofi_party *party = target->party;
+    struct rlimit limit;
+
+    if (party->nics.at[0].provider->way != WAY_RDMA || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+        limit.rlim_cur == RLIM_INFINITY)
+        return 0;
+    if (party_enter(party, fault))
+        return fault->code;
+
+    int code = job_choose_path(&job, true, fault);
+
+    if (!code && !(code = job_pin_local(&job, true, fault))) {
+        party->reserved = slots;
+        party->reserved_nic = job.nic;
+    }
+    job_unfit(&job);
+    party_leave(party);
+    return code;
 }
 
 void job_unfit(struct job *job)

@@ -54,7 +54,12 @@ int ofi_target_probe(struct ofi_target *target, uint64_t timeout_ms, struct faul
     return ofi_plausible(WAY_RDMA, fault);
 }
 
-uint64_t ofi_party_progress(struct ofi_party *party)
+int ofi_target_reserve(struct ofi_target *target, struct region *slots, struct fault *fault)
+{
+    return ofi_plausible(WAY_RDMA, fault);
+}
+
+uint64_t ofi_party_still_since(struct ofi_party *party)
 {
     return 0;
 }

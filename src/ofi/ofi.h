@@ -83,6 +83,12 @@ int ofi_target_open(struct ofi_party *party, const unsigned char *ticket, size_t
 /* Blocks, for `timeout_ms` at most or until the party is cut: reads a byte. -ENOTSUP and why. */
 int ofi_target_probe(struct ofi_target *target, uint64_t timeout_ms, struct fault *fault);
 
+/*
+ * Blocks, and comes before the party's first step. If locked memory is limited, registers the
+ * staging memory now, while there is room: what no longer fits later has to go through it.
+ */
+int ofi_target_reserve(struct ofi_target *target, struct region *slots, struct fault *fault);
+
 /* No step is in flight on it. */
 void ofi_target_close(struct ofi_target *target);
 
@@ -97,8 +103,11 @@ void ofi_post(struct ofi_target *target, struct step *step, bool write);
 /* The same rules. Hands a step back early, as -ECANCELED, as soon as no RMA of it is in flight. */
 void ofi_abandon(struct ofi_target *target, struct step *step);
 
-/* The monotonic_ns() of the party's last RMA completion, or 0. Does not block. */
-uint64_t ofi_party_progress(struct ofi_party *party);
+/*
+ * Since when its steps have waited for the other party with no RMA ending, as a monotonic_ns(). 0
+ * if none waits: one whose local memory is being registered does not. Does not block.
+ */
+uint64_t ofi_party_still_since(struct ofi_party *party);
 
 /* Pure. Why a NIC cannot reach local memory of these traits, or NULL; and what each use costs. */
 const char *ofi_local_refusal(const struct nic_traits *nic, const struct traits *local,

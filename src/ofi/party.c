@@ -250,7 +250,7 @@ void ofi_party_close(struct ofi_party *party)
     free(party);
 }
 
-uint64_t ofi_party_progress(struct ofi_party *party)
+uint64_t ofi_party_still_since(struct ofi_party *party)
 {
-    return party->progress;
+    return party->still_since;
 }

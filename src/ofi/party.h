@@ -66,7 +66,9 @@ struct ofi_party {
     struct nics nics;
     struct address advertised; /* or of size 0 */
     struct rail *_Atomic rails[MAX_NICS];
-    atomic_uint_least64_t progress;
+    atomic_uint_least64_t still_since;
+    const struct region *reserved; /* slots that are registered ... */
+    unsigned reserved_nic;         /* ... on this NIC, and may not fit on another too */
 
     /* Guarded by the context's lock. */
     enum party_state state;

@@ -65,7 +65,7 @@ struct rail {
     struct list pins; /* guarded by the pin lock, ... */
     unsigned closing; /* ... as is the number of those that are being closed */
 
-    struct list dialled; /* paths; the fitter's */
+    struct list dialled; /* paths; the fitter's, once steps are posted */
 
     /* The driver's. */
     struct list accepted;

@@ -149,9 +149,10 @@ static void job_break(struct job *job, int error)
     job->unflushed = 0;
     if (job->path->rail->eq) {
         path_break(job->path, error, what);
-        return;
+        fault = job->path->fault;
+    } else {
+        fault_format(&fault, -ECONNRESET, error, "%s: %s", what, libfabric.strerror(error));
     }
-    fault_format(&fault, -ECONNRESET, error, "%s: %s", what, libfabric.strerror(error));
     job_fail(job, &fault);
 }
 
@@ -195,11 +196,7 @@ static bool rail_reap_error(struct rail *rail)
     struct rma *rma = error.entry.op_context;
 
     if (rma && rma->job) {
-        struct job *job = rma->job;
-
-        job_break(job, abs(error.entry.err));
-        if (rail->eq)
-            job_fail(job, &job->path->fault);
+        job_break(rma->job, abs(error.entry.err));
         rma_retire(rail, rma);
     }
     return true;
@@ -311,11 +308,15 @@ enum demand party_advance(struct ofi_party *party, struct list *ended, struct li
 
     for (unsigned i = 0; i < party->nics.count; i++) {
         if (party->rails[i] && rail_reap(party->rails[i]))
-            party->progress = party->busy_at = now;
+            party->still_since = party->busy_at = now;
     }
+    if (!party->still_since && !list_empty(&party->active))
+        party->still_since = now;
 
     enum demand demand = jobs_advance(party, ended, unfitted) ? DEMAND_NONE : DEMAND_SOON;
 
+    if (list_empty(&party->active))
+        party->still_since = 0;
     /* The steps go back first, since the next ones may come of that. */
     if (!list_empty(ended))
         return DEMAND_NOW;

@@ -115,6 +115,14 @@ void ofi_abandon(struct ofi_target *target, struct step *step)
             break;
         }
     }
+    /* It need not wait for the fitter to be done with others. */
+    list_for_each (at, &party->ofi->unfitted) {
+        if (CONTAINER_OF(at, struct job, link)->step == step) {
+            list_remove(at);
+            list_append(&party->inbox, at);
+            break;
+        }
+    }
     pthread_mutex_unlock(&party->ofi->lock);
 }
 

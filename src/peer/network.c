@@ -10,8 +10,10 @@ struct network *network_create(struct topology *topology)
         return NULL;
     network->loops = loops_create();
     network->ofi = network->loops ? ofi_create(topology) : NULL;
-    if (network->ofi)
+    if (network->ofi) {
+        turnstile_init(&network->look_ups);
         return network;
+    }
     loops_destroy(network->loops);
     free(network);
     return NULL;
@@ -24,6 +26,7 @@ void network_stop(struct network *network)
 
 void network_destroy(struct network *network)
 {
+    turnstile_destroy(&network->look_ups);
     tls_kit_destroy(network->tls);
     ofi_destroy(network->ofi);
     loops_destroy(network->loops);

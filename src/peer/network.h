@@ -2,6 +2,7 @@
 #ifndef PEER_NETWORK_H
 #define PEER_NETWORK_H
 
+#include "base/turnstile.h"
 #include "ofi/ofi.h"
 #include "peer/loop.h"
 #include "peer/tls.h"
@@ -10,6 +11,7 @@ struct network {
     struct loops *loops;
     struct ofi *ofi;
     struct tls_kit *_Atomic tls;
+    struct turnstile look_ups;
 };
 
 /* NULL: out of memory. */

@@ -150,6 +150,8 @@ static int connect_take_window(struct asking *asking, struct fault *fault)
         code = ofi_target_probe(
             window->target, link->welcome.transport ? patience_ms : min_u64(patience_ms, PROBE_MS),
             fault);
+    if (!code && window && window->target)
+        code = ofi_target_reserve(window->target, &link->dma->staging->region, fault);
     if (!code && !(code = link_become_ready(link, window, fault)))
         return 0;
     /* The probe's read may still be out. */

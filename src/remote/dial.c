@@ -13,6 +13,9 @@
 
 #define RETRY_NS (10 * NS_PER_MS)
 
+/* Look-ups share their threads with opens and revokes, which a slow resolver must not hold up. */
+#define MAX_LOOK_UPS 4
+
 static void channel_close(link_t *link, struct channel **channel)
 {
     struct fault ignored;
@@ -82,6 +85,14 @@ static int dial_unix(link_t *link, struct fault *fault)
     return dial_take_socket(link, fd, fault) ? fault->code : dial_connected(link, fault);
 }
 
+/* The resolver puts addresses that are of no use last, and their errors say the least. */
+static void dial_note_error(struct dial *dial, int error)
+{
+    if (!dial->fault.code || error == ECONNREFUSED)
+        fault_format(&dial->fault, error == EAGAIN ? -EADDRNOTAVAIL : -error, error, "%s",
+                     strerrordesc_np(error));
+}
+
 static int dial_next_address(link_t *link, struct fault *fault)
 {
     struct dial *dial = &link->dial;
@@ -100,8 +111,7 @@ static int dial_next_address(link_t *link, struct fault *fault)
         dial->phase = DIAL_CONNECTING;
         return dial_take_socket(link, fd, fault);
     }
-    fault_format(&dial->fault, errno == EAGAIN ? -EADDRNOTAVAIL : -errno, errno, "%s",
-                 strerrordesc_np(errno));
+    dial_note_error(dial, errno);
     if (fd >= 0)
         close(fd);
     return 0;
@@ -119,8 +129,7 @@ static int dial_await_connection(link_t *link, struct fault *fault)
         return dial_connected(link, fault);
     if (!error && monotonic_ns() < link->dial.deadline)
         return -EAGAIN;
-    error = error ? error : ETIMEDOUT;
-    fault_format(&link->dial.fault, -error, error, "%s", strerrordesc_np(error));
+    dial_note_error(&link->dial, error ? error : ETIMEDOUT);
     channel_close(link, &link->channel);
     link->dial.phase = DIAL_NEXT;
     return 0;
@@ -290,10 +299,21 @@ static void dial_join(link_t *link, int code, struct fault *fault)
 
 static void dial_look_up(struct errand *errand)
 {
-    link_t *link = CONTAINER_OF(errand, link_t, errand);
-    struct fault fault;
+    for (link_t *link = CONTAINER_OF(errand, link_t, errand), *next; link; link = next) {
+        pthread_mutex_lock(&link->lock);
 
-    dial_join(link, address_resolve(&link->address, false, &link->dial.addresses, &fault), &fault);
+        struct fault fault = link->fault;
+
+        pthread_mutex_unlock(&link->lock);
+
+        int code = fault.code
+                       ? fault.code
+                       : address_resolve(&link->address, false, &link->dial.addresses, &fault);
+        struct list *waiting = turnstile_leave(&link->dma->network->look_ups);
+
+        next = waiting ? CONTAINER_OF(waiting, link_t, dial.link) : NULL;
+        dial_join(link, code, &fault);
+    }
 }
 
 void dial_start(link_t *link)
@@ -304,8 +324,8 @@ void dial_start(link_t *link)
                    : address_resolve(&link->address, true, &link->dial.addresses, &fault);
 
     /* A look-up cannot be cancelled, so it is not the op that waits for it. */
-    if (code == -EAGAIN)
-        errand_send(link->dma, &link->errand, dial_look_up);
-    else
+    if (code != -EAGAIN)
         dial_join(link, code, &fault);
+    else if (turnstile_enter(&link->dma->network->look_ups, MAX_LOOK_UPS, &link->dial.link))
+        errand_send(link->dma, &link->errand, dial_look_up);
 }

@@ -101,10 +101,11 @@ struct dial {
         DIAL_GREETING,
         DIAL_DONE
     } phase;
+    struct list link; /* while it waits for its turn to look the name up */
     struct addrinfo *addresses, *next;
     struct channel *first; /* the TLS connection, while the local socket is tried */
     uint64_t deadline;
-    struct fault fault; /* of the last address */
+    struct fault fault; /* of the address that says the most */
 };
 
 enum link_state {
@@ -136,7 +137,7 @@ struct anydma_peer {
     struct payload outgoing, incoming;
     unsigned flight_count;
     uint64_t offer_count; /* ever, in answer to our own requests */
-    uint64_t waiting_since, pinged;
+    uint64_t waiting_since, pinged, rma_doubted;
     bool ping_due;
     bool settled; /* an abandoned request has been answered, and the engine does not know yet */
 
@@ -161,7 +162,7 @@ struct anydma_peer {
     struct fabric_id fabric;
     bool joining_fabric; /* one open does that for all, and the others wait in `calls` */
     unsigned rma_count, rma_abandoned;
-    uint64_t rma_since, rma_abandoned_since;
+    uint64_t rma_abandoned_since;
     bool rma_watched; /* the loop has a timer running for them */
 };
 

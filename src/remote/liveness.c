@@ -16,8 +16,7 @@ void rma_post(link_t *link, struct step *step)
 
     pthread_mutex_lock(&link->lock);
     step->custody = CUSTODY_RMA;
-    if (!link->rma_count++)
-        link->rma_since = monotonic_ns();
+    link->rma_count++;
     if (!link->rma_watched)
         watcher_wake(&link->watcher);
     link->rma_watched = true;
@@ -45,8 +44,9 @@ void rma_ended(void *arg, struct list *steps)
         step->custody = CUSTODY_NONE;
         link->rma_count--;
         link->rma_abandoned -= step->abandoned;
-        if (step->outcome != STEP_FAILED || step->abandoned ||
-            (step->fault.code != -ECONNRESET && !outpost_hung_up(&link->outpost)))
+        /* A write that was lost may yet land, whether or not its op still wants it. */
+        if (step->outcome != STEP_FAILED || (step->fault.code != -ECONNRESET &&
+                                             (step->abandoned || !outpost_hung_up(&link->outpost))))
             continue;
         lost = step->fault;
         step->fault.code = -ESTALE;
@@ -58,48 +58,63 @@ void rma_ended(void *arg, struct list *steps)
     engine_steps_ended(&link->dma->engine, steps);
 }
 
-/* When the RMA in flight will have stood still for too long; and since when there has been any. */
-static uint64_t rma_deadline(link_t *link, uint64_t *since)
+/*
+ * When a silence will have lasted too long. After a quarter of the patience it sets `*doubted`, and
+ * the rest runs from then, in case it was this process that stood still.
+ */
+static uint64_t silence_deadline(uint64_t since, uint64_t patience, uint64_t now, uint64_t *doubted)
 {
-    uint64_t deadline = FOREVER;
+    uint64_t quarter = patience / 4;
+
+    if (*doubted <= since && now < since + quarter)
+        return since + quarter;
+    if (*doubted <= since)
+        *doubted = now;
+    return *doubted + 3 * quarter;
+}
+
+/* When the RMA in flight will have stood still for too long; and since when it has. */
+static uint64_t rma_deadline(link_t *link, uint64_t now, uint64_t *since)
+{
+    uint64_t deadline = FOREVER, patience = link->settings.patience;
 
     pthread_mutex_lock(&link->lock);
     link->rma_watched = link->rma_count;
     if (link->rma_count) {
-        uint64_t progress = ofi_party_progress(link->party);
+        uint64_t still = ofi_party_still_since(link->party);
 
-        *since = max_u64(link->rma_since, progress);
-        deadline = *since + link->settings.patience;
-        if (link->rma_abandoned)
-            deadline =
-                min_u64(deadline, max_u64(link->rma_abandoned_since, progress) + RMA_GRACE_NS);
+        *since = still ? still : now;
+        if (link->rma_abandoned && patience > RMA_GRACE_NS) {
+            *since = max_u64(*since, link->rma_abandoned_since);
+            patience = RMA_GRACE_NS;
+        }
+        deadline = silence_deadline(*since, patience, now, &link->rma_doubted);
     }
     pthread_mutex_unlock(&link->lock);
     return deadline;
 }
 
-/* A server that is only slow answers a ping. The time runs from that, in case we were frozen. */
+/* A server that is only slow answers a ping. */
 static uint64_t answer_deadline(link_t *link, uint64_t now)
 {
-    uint64_t since = max_u64(link->channel->heard, link->waiting_since);
-    uint64_t quarter = link->settings.patience / 4;
+    uint64_t since = max_u64(link->channel->heard, link->waiting_since), pinged = link->pinged;
 
     if (!link->flight_count)
         return FOREVER;
-    if (link->pinged <= since && now < since + quarter)
-        return since + quarter;
-    if (link->pinged <= since) {
-        link->pinged = now;
+
+    uint64_t deadline = silence_deadline(since, link->settings.patience, now, &link->pinged);
+
+    if (link->pinged != pinged) {
         link->ping_due = true;
         watcher_wake(&link->watcher);
     }
-    return link->pinged + 3 * quarter;
+    return deadline;
 }
 
 int liveness_check(link_t *link, struct fault *fault)
 {
     uint64_t now = monotonic_ns(), since = now;
-    uint64_t answer = answer_deadline(link, now), rma = rma_deadline(link, &since);
+    uint64_t answer = answer_deadline(link, now), rma = rma_deadline(link, now, &since);
 
     if (now >= answer)
         return fault_set(fault, -ETIMEDOUT, 0, "it was silent for %llu ms",

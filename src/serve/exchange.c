@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A ping waits behind a payload, so one that is slow to arrive is acknowledged this often. */
+#define RECEIPT_NS (100 * NS_PER_MS)
+
 static bool carries_extents(uint16_t type)
 {
     return type == MESSAGE_GET || type == MESSAGE_PUT;
@@ -78,6 +81,7 @@ static ssize_t message_receive(struct session *session, struct fault *fault)
 
     if (code)
         return code;
+    session->receipted = session->channel->heard;
     if (message->type == MESSAGE_PING) {
         session->pong_due = true;
     } else if (message->type == MESSAGE_RELEASE || message->type == MESSAGE_UNCLAIM) {
@@ -119,6 +123,9 @@ static ssize_t payload_receive(struct session *session, struct fault *fault)
     if (!request->left) {
         session->incoming = NULL;
         request_answer(request);
+    } else if (session->channel->heard >= session->receipted + RECEIPT_NS) {
+        session->receipted = session->channel->heard;
+        session->pong_due = true;
     }
     return got;
 }
@@ -142,8 +149,6 @@ static ssize_t answer_send(struct session *session, struct request *request, str
     struct message own, *answer = request->answer ? request->answer : &own;
     int fd = -1;
 
-    if (request->type == MESSAGE_GET && request->holding && request->holding->recalled)
-        fault_format(&request->fault, -ESTALE, 0, "the export has been revoked");
     answer->type = request->id ? wire_answer_type(request->type) : request->type;
     if (request->fault.code)
         answer->type = MESSAGE_FAILED;
@@ -199,6 +204,24 @@ static ssize_t session_send_next(struct session *session, struct fault *fault)
         return 0;
     return answer_send(session, CONTAINER_OF(list_pop(&session->outbox), struct request, link),
                        fault);
+}
+
+void exchange_withdraw_reads(struct session *session)
+{
+    list_for_each (at, &session->outbox) {
+        struct request *request = CONTAINER_OF(at, struct request, link);
+
+        if (request->type != MESSAGE_GET || request->fault.code)
+            continue;
+        if (request->holding->recalled)
+            fault_format(&request->fault, -ESTALE, 0, "the export has been revoked");
+        else if (request->usage && usage_is_awaited(request->usage))
+            fault_format(&request->fault, -EACCES, 0, "the exporter has revoked the grant");
+        else
+            continue;
+        list_remove(at);
+        request_answer(request);
+    }
 }
 
 int exchange_send(struct session *session, struct fault *fault)

@@ -335,7 +335,7 @@ static unsigned holdings_stale(server_t *server, const struct region *region, bo
 
 int exports_refresh(server_t *server, struct region *region, struct fault *fault)
 {
-    /* Those who can be cut off are gone after one patience. */
+    /* One that cannot be renewed is recalled, and may be cut off only after one patience. */
     uint64_t deadline = monotonic_ns() + 2 * server->settings.patience;
 
     pthread_mutex_lock(&server->lock);

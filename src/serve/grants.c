@@ -133,6 +133,18 @@ void usage_end(struct usage *usage)
     withdrawals_resume(server, &due);
 }
 
+bool usage_is_awaited(const struct usage *usage)
+{
+    server_t *server = usage->holding->session->server;
+
+    pthread_mutex_lock(&server->lock);
+
+    bool awaited = !list_empty(&usage->waits);
+
+    pthread_mutex_unlock(&server->lock);
+    return awaited;
+}
+
 void claims_end(struct holding *holding, uint64_t claim)
 {
     struct session *session = holding->session;

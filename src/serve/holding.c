@@ -286,14 +286,6 @@ void holding_settle(struct holding *holding)
         holding_end(&holding->errand);
 }
 
-static void holding_await_release(struct holding *holding)
-{
-    if (!list_empty(&holding->overdue_link))
-        return;
-    holding->deadline = monotonic_ns() + holding->session->server->settings.patience;
-    list_append(&holding->session->overdue, &holding->overdue_link);
-}
-
 static int holding_recall(struct holding *holding, struct fault *fault)
 {
     struct request *recall = request_create(holding->session, MESSAGE_RECALL, 0, 0);
@@ -303,11 +295,13 @@ static int holding_recall(struct holding *holding, struct fault *fault)
     recall->lease = holding->id;
     request_answer(recall);
     holding->recalled = true;
-    holding_await_release(holding);
+    holding->deadline = monotonic_ns() + holding->session->server->settings.patience;
+    list_append(&holding->session->overdue, &holding->overdue_link);
     holding_settle(holding);
     return 0;
 }
 
+/* The peer has no deadline: it keeps the old lease for as long as its ops on that take. */
 static int holding_renew(struct holding *holding, struct fault *fault)
 {
     server_t *server = holding->session->server;
@@ -319,7 +313,6 @@ static int holding_renew(struct holding *holding, struct fault *fault)
         return holding_recall(holding, fault);
     }
     holding->renewing = true;
-    holding_await_release(holding);
     renewal->answer->offer.replaces = holding->id;
     pthread_mutex_lock(&server->lock);
     holding_join(renewal->holding, holding->export);

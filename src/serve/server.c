@@ -34,6 +34,7 @@ void server_release(server_t *server)
     notices_free(server);
     if (server->notice_fd >= 0)
         close(server->notice_fd);
+    turnstile_destroy(&server->flushes);
     pthread_cond_destroy(&server->changed);
     pthread_cond_destroy(&server->noticed);
     pthread_mutex_destroy(&server->lock);
@@ -106,7 +107,7 @@ static server_t *server_create(anydma_t *dma, const anydma_peer_opts_t *opts)
     list_init(&server->strangers);
     list_init(&server->peers);
     list_init(&server->notices);
-    list_init(&server->flushes);
+    turnstile_init(&server->flushes);
     return server;
 }
 
@@ -131,16 +132,18 @@ static int tcp_listen(struct address *address, struct fault *fault)
 {
     char text[ANYDMA_ADDRESS_SIZE];
     struct addrinfo *list;
-    int fd = -EADDRNOTAVAIL;
+    int fd = -EADDRNOTAVAIL, first = 0;
 
     if (address_resolve(address, false, &list, fault))
         return fault->code;
-    for (struct addrinfo *at = list; at && fd < 0 && fd != -EADDRINUSE; at = at->ai_next)
+    for (struct addrinfo *at = list; at && fd < 0 && fd != -EADDRINUSE; at = at->ai_next) {
         fd = socket_listen(at);
+        first = first ? first : fd;
+    }
     freeaddrinfo(list);
     address_write(address, text);
     if (fd < 0)
-        return fault_errno(fault, -fd, "cannot listen at %s", text);
+        return fault_errno(fault, fd == -EADDRINUSE ? -fd : -first, "cannot listen at %s", text);
     if (!address_of_listener(fd, address, fault))
         return fd;
     close(fd);

@@ -131,6 +131,7 @@ struct session {
     unsigned asked, request_count;       /* those that have ids, and all */
     struct spares requests;              /* each with room for a message after it */
     bool pong_due;
+    uint64_t receipted; /* when `incoming` began, or was last acknowledged */
     uint64_t owed_since;
     uint64_t copied; /* by the loop itself, for the last request */
     struct errand errand;
@@ -162,6 +163,7 @@ struct anydma_server {
     uint64_t instance, cookie, bias;
     struct listener listeners[2];
     int notice_fd;
+    struct turnstile flushes; /* of requests */
 
     pthread_mutex_t lock;
     pthread_cond_t changed, noticed;
@@ -169,8 +171,6 @@ struct anydma_server {
     bool closing, forcing;
     void *names; /* a tree of exports */
     struct list exports, strangers, peers, notices;
-    struct list flushes; /* requests that wait for one of the flushers */
-    unsigned flusher_count;
     unsigned listener_count, session_count, stranger_count, peer_count, notice_count;
     uint64_t last_number, refused;
 };
@@ -205,6 +205,8 @@ int greeting_advance(struct session *session, struct fault *fault);
 /* exchange.c: messages in and answers out. */
 int exchange_receive(struct session *session, struct fault *fault);
 int exchange_send(struct session *session, struct fault *fault);
+/* Refuses the GETs that a revoke waits for and that have not begun, as others may hold them up. */
+void exchange_withdraw_reads(struct session *session);
 
 /* transfers.c: each starts work on a request, which is answered now or returned later. */
 void transfer_start(struct request *request, const struct message *message);
@@ -244,6 +246,7 @@ int exports_refresh(server_t *server, struct region *region, struct fault *fault
 int usage_begin(struct request *request, const struct transfer_request *transfer, bool writing,
                 struct fault *fault);
 void usage_end(struct usage *usage);
+bool usage_is_awaited(const struct usage *usage);
 /* Ends one of the holding's, or with 0 all. */
 void claims_end(struct holding *holding, uint64_t claim);
 /* When the peer will have kept the revoke of a grant waiting for too long. */

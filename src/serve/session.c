@@ -257,7 +257,12 @@ static int session_catch_up(struct session *session, bool *forced, struct fault 
     if (server->closing || session->evicted)
         code = fault_set(fault, -ESHUTDOWN, 0, "it is no longer wanted");
     *forced = server->forcing;
+
+    bool awaited = session->awaited_usages || !list_empty(&session->overdue);
+
     pthread_mutex_unlock(&server->lock);
+    if (awaited)
+        exchange_withdraw_reads(session);
     return code;
 }
 

@@ -186,20 +186,6 @@ void transfer_start(struct request *request, const struct message *message)
     request_answer(request);
 }
 
-/* The request that has waited longest; or NULL, and there is one flusher less. */
-static struct request *flush_take_next(server_t *server)
-{
-    struct request *next = NULL;
-
-    pthread_mutex_lock(&server->lock);
-    if (list_empty(&server->flushes))
-        server->flusher_count--;
-    else
-        next = CONTAINER_OF(list_pop(&server->flushes), struct request, link);
-    pthread_mutex_unlock(&server->lock);
-    return next;
-}
-
 static void flusher_run(struct errand *errand)
 {
     for (struct request *request = CONTAINER_OF(errand, struct request, errand), *next; request;
@@ -208,8 +194,11 @@ static void flusher_run(struct errand *errand)
 
         if (region->ops->flush(region, request->holding->since, &request->fault))
             fault_prefix(&request->fault, "at the exporter");
+
         /* The server lasts only as long as a request is out. */
-        next = flush_take_next(request->session->server);
+        struct list *waiting = turnstile_leave(&request->session->server->flushes);
+
+        next = waiting ? CONTAINER_OF(waiting, struct request, link) : NULL;
         request_return(request);
     }
 }
@@ -223,14 +212,6 @@ void flush_start(struct request *request, const struct message *message)
         request_answer(request);
         return;
     }
-    pthread_mutex_lock(&server->lock);
-
-    bool now = server->flusher_count < MAX_FLUSHERS;
-
-    server->flusher_count += now;
-    if (!now)
-        list_append(&server->flushes, &request->link);
-    pthread_mutex_unlock(&server->lock);
-    if (now)
+    if (turnstile_enter(&server->flushes, MAX_FLUSHERS, &request->link))
         errand_send(server->dma, &request->errand, flusher_run);
 }

@@ -47,7 +47,10 @@ anydma_add_command_test(ofi_guest_verbs THREADED COMMAND $<TARGET_FILE:test_ofi_
 
 anydma_add_test(ofi_rdma INTERNAL THREADED SOURCES rdma.c pair.c ../topology/machine.c
                 ENVIRONMENT ${on_standin})
+anydma_add_test(ofi_links INTERNAL THREADED SOURCES links.c ../peers/pair.c ../topology/machine.c
+                WRAP clock_gettime ENVIRONMENT ${on_standin})
 add_dependencies(test_ofi_rdma libfabric_standin)
+add_dependencies(test_ofi_links libfabric_standin)
 
 find_library(ANYDMA_ZE_LOADER ze_loader)
 if(ANYDMA_ZE_INCLUDE AND ANYDMA_ZE_LOADER)

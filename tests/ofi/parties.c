@@ -21,9 +21,8 @@ static void bytes_move_at_any_offset_and_size(void **state)
     struct fault fault;
 
     range_open(pair, &range, far, 1001, 6 * MB - 2000, true);
-    assert_int_equal(ofi_party_progress(pair->initiator), 0);
     assert_int_equal(ofi_target_probe(range.target, 60000, &fault), 0);
-    assert_in_range(ofi_party_progress(pair->initiator), 1, monotonic_ns());
+    assert_int_equal(ofi_party_still_since(pair->initiator), 0);
     for (size_t i = 0; i < 2 * LENGTH_OF(lengths); i++) {
         unsigned char *local = bytes_of(locals[i % 2]);
         uint64_t length = lengths[i / 2];

@@ -179,6 +179,28 @@ static void an_abandoned_write_comes_back_once_it_has_landed(void **state)
     }
 }
 
+/* A read finds the queue full until the write has completed, and then the connection broken. */
+static int flush_error(bool write)
+{
+    return write ? 0 : standin->in_flight ? FI_EAGAIN : FI_EIO;
+}
+
+static void a_write_that_cannot_be_flushed_is_not_done(void **state)
+{
+    struct pair *pair =
+        standin_open((struct standin_ofi_settings){.post_error = flush_error}, NULL);
+    struct step step = step_of(rig_region(&pair->rig, "host", KB, 1), 0, 0, KB, true);
+    struct exposed range;
+
+    (void)state;
+    range_open(pair, &range, rig_region(&pair->rig, "host", KB, 0), 0, KB, true);
+    step = pair_run(pair, &range, step, true);
+    assert_int_equal(step.outcome, STEP_FAILED);
+    assert_int_equal(step.fault.code, -ECONNRESET);
+    range_close(&range);
+    standin_close(pair);
+}
+
 static void a_silent_nic_times_out_and_can_be_cut(void **state)
 {
     (void)state;
@@ -401,6 +423,7 @@ int main(void)
         cmocka_unit_test(memory_that_is_read_only_or_partly_backed_is_registered),
         cmocka_unit_test(regions_may_be_larger_than_a_registration),
         cmocka_unit_test(an_abandoned_write_comes_back_once_it_has_landed),
+        cmocka_unit_test(a_write_that_cannot_be_flushed_is_not_done),
         cmocka_unit_test(a_silent_nic_times_out_and_can_be_cut),
         machine_test(the_nearest_nic_that_works_is_taken),
         cmocka_unit_test(what_would_be_unsafe_or_is_missing_is_refused),

@@ -7,3 +7,4 @@ anydma_add_test(peer_false_server SOURCES test_false_server.c pair.c raw.c relay
 anydma_add_test(peer_version_1 SOURCES test_version_1.c INTERNAL)
 anydma_add_test(peer_stalls SOURCES test_stalls.c pair.c raw.c relay.c INTERNAL THREADED
                 WRAP recvmsg fdatasync SSL_new)
+anydma_add_test(peer_names SOURCES test_names.c pair.c INTERNAL THREADED WRAP getaddrinfo)

@@ -39,7 +39,12 @@ const struct message *raw_ask(struct raw *raw, struct message message)
         channel_write(raw->channel, payload, message.payload_size, &raw->fault);
         channel_flush(raw->channel, &raw->fault);
     }
-    return raw_receive(raw);
+
+    const struct message *answer = raw_receive(raw);
+
+    while (message.payload_size && answer && answer->type == MESSAGE_PONG)
+        answer = raw_receive(raw);
+    return answer;
 }
 
 void raw_begin(struct raw *raw, int fd)

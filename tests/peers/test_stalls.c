@@ -2,6 +2,7 @@
 #include "peers/raw.h"
 
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -106,6 +107,72 @@ static void flushes_that_stand_still_hold_up_no_open_or_revoke(void **state)
     pair_close(&pair);
 }
 
+static void a_revoke_does_not_wait_for_reads_that_have_not_begun(void **state)
+{
+    const anydma_copy_opts_t timely = {.timeout_ms = 10000};
+    const anydma_extent_t all = {0, KB};
+    anydma_notice_t notice = ANYDMA_INIT(anydma_notice_t);
+    const struct {
+        const char *name;
+        uint32_t length, flags;
+    } exports[] = {{"large", 4 * MB, 0}, {"whole", KB, 0}, {"granted", KB, ANYDMA_EXPORT_BY_GRANT}};
+    uint64_t leases[LENGTH_OF(exports)];
+    struct pair pair;
+    struct raw raw;
+
+    (void)state;
+    pair_open(&pair, (struct pair_settings){.server.patience_ms = 60000, .unconnected = true});
+    raw_connect(&raw, pair.address);
+    for (size_t i = 0; i < LENGTH_OF(exports); i++) {
+        assert_ok(anydma_export(pair.server, exports[i].name,
+                                rig_region(&pair.exporter, "host", exports[i].length, 0),
+                                &(anydma_export_opts_t){.flags = exports[i].flags}));
+        leases[i] = raw_lease(&raw, MESSAGE_OPEN, exports[i].name);
+    }
+    assert_ok(anydma_grant(pair.server, "granted", &all, 1, 0));
+
+    /* The large ones are more than the sockets hold, and nobody reads them. */
+    for (uint32_t id = 1; id <= 42; id++) {
+        size_t i = id <= 40 ? 0 : id - 40;
+        struct message get = transfer_of(MESSAGE_GET, leases[i], 0, exports[i].length, 0, 0);
+
+        get.id = id;
+        raw_send(&raw, get, -1);
+    }
+    raw_send(&raw, (struct message){MESSAGE_NOTIFY, .id = 43}, -1);
+    assert_ok(anydma_server_take_notice(pair.server, &notice, -1));
+    assert_ok(anydma_revoke(pair.server, "whole", &timely, NULL));
+    assert_ok(anydma_grant_revoke(pair.server, "granted", &all, 1, &timely, NULL));
+    assert_int_equal(server_info_of(pair.server).peers, 1);
+    raw_end(&raw);
+    pair_close(&pair);
+}
+
+/* The client's ping waits behind its payload, so it could not tell this from a dead server. */
+static void a_server_speaks_up_while_a_payload_trickles_in(void **state)
+{
+    struct pair pair;
+    struct raw raw;
+
+    (void)state;
+    pair_open(&pair, (struct pair_settings){.unconnected = true});
+    assert_ok(anydma_export(pair.server, "x", rig_region(&pair.exporter, "host", KB, 0),
+                            &(anydma_export_opts_t){.flags = RW}));
+    raw_connect(&raw, pair.address);
+
+    struct message put = transfer_of(MESSAGE_PUT, raw_lease(&raw, MESSAGE_OPEN, "x"), 0, KB, 0, 0);
+
+    put.id = 1;
+    raw_send(&raw, put, -1);
+    while (!poll(&(struct pollfd){raw.channel->fd, POLLIN, 0}, 1, 10)) {
+        assert_int_equal(channel_write(raw.channel, "x", 1, &raw.fault), 1);
+        channel_flush(raw.channel, &raw.fault);
+    }
+    assert_int_equal(raw_receive(&raw)->type, MESSAGE_PONG);
+    raw_end(&raw);
+    pair_close(&pair);
+}
+
 struct pipe_end {
     struct tls_carrier carrier;
     struct pipe_end *other;
@@ -172,6 +239,8 @@ int main(void)
         cmocka_unit_test(a_broken_network_is_no_sign_that_a_fabric_is_at_rest),
         cmocka_unit_test(a_stream_of_key_updates_does_not_keep_the_thread),
         cmocka_unit_test(flushes_that_stand_still_hold_up_no_open_or_revoke),
+        cmocka_unit_test(a_revoke_does_not_wait_for_reads_that_have_not_begun),
+        cmocka_unit_test(a_server_speaks_up_while_a_payload_trickles_in),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,10 +24,13 @@ struct standin_ofi_settings {
     bool no_wait_fd;
     bool caches;             /* it was started with its registration cache on */
     uint64_t largest;        /* registration */
+    uint64_t lockable;       /* bytes, in all registrations */
     unsigned taken_keys;     /* so many of the keys that are asked for next are in use */
     unsigned full_every;     /* each Nth RMA finds the queue full */
     unsigned fail_countdown; /* the Nth call from now that opens or registers something fails */
     bool (*judge)(void);     /* if set, it says which of those fail instead */
+    /* If set, the error that an RMA meets as it is posted, or 0. */
+    int (*post_error)(bool write);
     /* As a runtime would: a device pointer's dma-buf, which stays the runtime's, or -1. */
     int (*pointer_export)(const void *pointer, int device, uint64_t *offset);
 };

@@ -198,6 +198,9 @@ static int mr_register(struct fid *fid, const struct fi_mr_attr *attr, uint64_t 
 
     if (!result && SETTINGS.largest && draft.length > SETTINGS.largest)
         result = -FI_EINVAL;
+    if (!result && SETTINGS.lockable &&
+        (uint64_t)standin_ofi.registered_bytes + draft.length > SETTINGS.lockable)
+        result = -FI_ENOMEM;
     if (!result)
         result = standin_fails() ? -FI_ENOMEM : mr_take_key(&draft, attr->requested_key);
     if (result)

@@ -203,6 +203,11 @@ static ssize_t rma_post(struct fid_ep *ep, const struct fi_msg_rma *message, uin
     if (endpoint->queued == QUEUE_SIZE || (SETTINGS.full_every && !(++posts % SETTINGS.full_every)))
         return -FI_EAGAIN;
 
+    int error = SETTINGS.post_error ? SETTINGS.post_error(write) : 0;
+
+    if (error)
+        return -error;
+
     struct rma *rma = malloc(sizeof *rma);
 
     REQUIRE(rma, "out of memory");
