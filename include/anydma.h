@@ -386,7 +386,7 @@ typedef struct anydma_copy_opts {
  *   -ESHUTDOWN  the context is closed
  * A direct-only copy whose route fails its first-use check is -ENOTSUP too, but as a failure of the
  * op, so its destination range is undefined. With opts->after and no ANYDMA_COPY_KEEP_GOING, a
- * local source file need only be long enough by the time that the op starts.
+ * local source file that the op does not write need only be long enough once the op starts.
  *
  * A failed flush fails every ANYDMA_COPY_DURABLE copy to that region that has been submitted, since
  * the kernel does not say whose bytes were lost. A peer's fail until it opens the export again.

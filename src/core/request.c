@@ -210,6 +210,17 @@ static struct range use_hull(const struct use *use)
     return end ? (struct range){start, end, end - start} : (struct range){0};
 }
 
+static bool op_writes_file(const struct op *op, const struct file *file)
+{
+    for (const struct use *use = op->uses; use < op->uses + op->use_count; use++) {
+        const struct file *other = use->written.bytes ? use->region->file : NULL;
+
+        if (other && other->device == file->device && other->inode == file->inode)
+            return true;
+    }
+    return false;
+}
+
 /* Looks at the region once for the whole op. Where that fails, each segment is looked at. */
 static int use_inspect(const struct op *op, struct use *use, struct fault *fault)
 {
@@ -218,10 +229,14 @@ static int use_inspect(const struct op *op, struct use *use, struct fault *fault
     use->size = use->region->size;
     if (use->region->file && file_size(use->region->file, &use->size, fault))
         return fault->code;
-    /* What the op waits for may be writing it. If not, the reads will find it short. */
+    /*
+     * What the op waits for may be writing it. If not, the reads will find it short, unless the op
+     * has made it longer itself.
+     */
     if (op->dependency_count && !(op->flags & ANYDMA_COPY_KEEP_GOING) && use->region->file &&
-        file_grows(use->region->file))
-        use->size = max_u64(use->size, use->read.end);
+        use->read.end > use->size && file_grows(use->region->file) &&
+        !op_writes_file(op, use->region->file))
+        use->size = use->read.end;
     use->patchy =
         !range_fits(hull.start, hull.bytes, use->region->file ? FILE_MAX_OFFSET : use->size) ||
         region_current_traits(use->region, hull.start, hull.bytes, &use->traits, fault) ||

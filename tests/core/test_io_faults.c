@@ -8,6 +8,7 @@
 #include <liburing.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define SIZE (5 * MB + 333)
@@ -334,6 +335,27 @@ static void a_file_is_measured_after_what_its_reader_waits_for(void **state)
     close(go);
 }
 
+/* The room that it makes for its writes would pass for a source of zeros. */
+static void a_copy_within_a_file_does_not_read_past_its_end(void **state)
+{
+    struct rig *rig = *state;
+    anydma_region_t *host = rig_region(rig, "host", 2, 1), *twins[2];
+    anydma_op_t *other = post(host, 0, host, 1, 1, NULL);
+    const anydma_copy_opts_t later = {.after = &other, .after_count = 1};
+    int fd = memfd_create("file", MFD_CLOEXEC);
+
+    assert_int_equal(ftruncate(fd, MB), 0);
+    for (size_t i = 0; i < LENGTH_OF(twins); i++) {
+        assert_ok(anydma_region_from_fd(rig->dma, fd, NULL, &twins[i]));
+        rig_keep(rig, twins[i]);
+        assert_status(anydma_copy(twins[0], 8 * MB, twins[i], 2 * MB, 2 * MB, &later, NULL),
+                      -ERANGE);
+        assert_int_equal(info_of(twins[0]).size, MB);
+    }
+    finish(other, 0);
+    close(fd);
+}
+
 static void a_segment_that_is_left_out_takes_no_room(void **state)
 {
     struct rig *rig = *state;
@@ -359,6 +381,7 @@ int main(void)
         rig_test(durable_writes_are_flushed),
         rig_test(a_failed_flush_fails_all_that_had_begun),
         rig_test(a_file_is_measured_after_what_its_reader_waits_for),
+        rig_test(a_copy_within_a_file_does_not_read_past_its_end),
         rig_test(a_segment_that_is_left_out_takes_no_room),
     };
 
