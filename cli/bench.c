@@ -357,6 +357,6 @@ const struct command bench_command = {
         "file or export, or else 256M. Memory that DST exports is overwritten.\n",
     .min_operands = 2,
     .max_operands = 2,
-    .groups = OPTIONS_ROUTE | OPTIONS_SIZE | OPTIONS_BENCH | OPTIONS_PEER,
+    .groups = OPTIONS_ROUTE | OPTIONS_WRITES | OPTIONS_SIZE | OPTIONS_BENCH | OPTIONS_PEER,
     .run = bench_run,
 };

@@ -19,6 +19,7 @@ enum option_group {
     OPTIONS_LOAD = 1 << 5,
     OPTIONS_PEER = 1 << 6,
     OPTIONS_SERVE = 1 << 7,
+    OPTIONS_WRITES = 1 << 8,
 };
 
 struct words {

@@ -75,8 +75,10 @@ static int copy_open_source(struct copy *copy, anydma_t *dma)
     if (arguments->size.given)
         return file_limit(source, arguments->size.bytes);
     /* Only reading tells an empty file from one whose filesystem does not know its size. */
-    if (S_ISREG(source->status.st_mode) && !source->size)
+    if (S_ISREG(source->status.st_mode) && (!source->size || source->blockless)) {
         source->stream = true;
+        source->size = 0;
+    }
     return 0;
 }
 
@@ -214,6 +216,6 @@ const struct command cp_command = {
         "Each --via adds a leg; give --route once for all legs, or once for each.\n",
     .min_operands = 2,
     .max_operands = 2,
-    .groups = OPTIONS_ROUTE | OPTIONS_SIZE | OPTIONS_CP | OPTIONS_PEER,
+    .groups = OPTIONS_ROUTE | OPTIONS_WRITES | OPTIONS_SIZE | OPTIONS_CP | OPTIONS_PEER,
     .run = cp_run,
 };

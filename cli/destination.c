@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/limits.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
@@ -15,13 +14,6 @@
 
 #define MAX_SYMLINKS 40
 #define IN_PLACE_ADVICE "; --in-place writes into the file instead, but not atomically"
-
-/* Others than the kernel's may count no blocks too. */
-static bool filesystem_is_the_kernels(const struct statfs *filesystem)
-{
-    return !filesystem->f_blocks && filesystem->f_type != TMPFS_MAGIC &&
-           filesystem->f_type != RAMFS_MAGIC && filesystem->f_type != FUSE_SUPER_MAGIC;
-}
 
 /*
  * Whether the files of a folder belong to the kernel, so that none can be put in their place. That

@@ -300,6 +300,6 @@ const struct command explain_command = {
         "SRC and DST are paths, devices or exports. No file is created or changed.\n",
     .min_operands = 2,
     .max_operands = 2,
-    .groups = OPTIONS_ROUTE | OPTIONS_SIZE | OPTIONS_PEER,
+    .groups = OPTIONS_ROUTE | OPTIONS_WRITES | OPTIONS_SIZE | OPTIONS_PEER,
     .run = explain_run,
 };

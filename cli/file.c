@@ -5,20 +5,20 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <string.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-/* The kernel's own filesystems have no blocks, and make their files' contents up when read. */
-static bool file_is_made_up(const struct file *file)
+/* Others than the kernel's may count no blocks too. */
+bool filesystem_is_the_kernels(const struct statfs *filesystem)
 {
-    struct statfs filesystem;
-
-    return !file->status.st_blocks && !fstatfs(file->fd, &filesystem) && !filesystem.f_blocks;
+    return !filesystem->f_blocks && filesystem->f_type != TMPFS_MAGIC &&
+           filesystem->f_type != RAMFS_MAGIC && filesystem->f_type != FUSE_SUPER_MAGIC;
 }
 
 static int file_inspect(struct file *file)
 {
+    struct statfs filesystem;
     off_t size;
 
     if (fstat(file->fd, &file->status))
@@ -32,7 +32,10 @@ static int file_inspect(struct file *file)
         file->size = (uint64_t)size;
         return 0;
     }
-    file->stream = !S_ISREG(file->status.st_mode) || file_is_made_up(file);
+    file->blockless =
+        !file->status.st_blocks && !fstatfs(file->fd, &filesystem) && !filesystem.f_blocks;
+    file->stream = !S_ISREG(file->status.st_mode) ||
+                   (file->blockless && filesystem_is_the_kernels(&filesystem));
     file->size = file->stream ? 0 : (uint64_t)file->status.st_size;
     return 0;
 }

@@ -5,13 +5,15 @@
 #include "remote.h"
 
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 struct file {
     const char *path; /* as the user knows it */
     int fd;
     struct stat status;
-    uint64_t size; /* 0 for a stream */
-    bool stream;   /* has no size to trust: a pipe, a character device, a file of /proc or /sys */
+    uint64_t size;  /* 0 for a stream */
+    bool stream;    /* has no size to trust: a pipe, a character device, a file of /proc or /sys */
+    bool blockless; /* neither it nor its filesystem counts blocks, so its size may be made up */
     struct remote remote;
 };
 
@@ -31,6 +33,9 @@ void file_close(struct file *file);
 int file_limit(struct file *file, uint64_t size);
 
 bool file_same(const struct stat *a, const struct stat *b);
+
+/* Such as /proc and /sys, which make their files' contents up when they are read. */
+bool filesystem_is_the_kernels(const struct statfs *filesystem);
 
 /* Writes out the file's dirty pages and drops it from the page cache. 0, or -1 with errno. */
 int file_evict(int fd);

@@ -16,6 +16,7 @@ struct load {
     anydma_device_info_t device;
     struct choice choice;
     uint64_t bytes;
+    bool loaded;
     uint64_t *checksums; /* once they are verified */
     struct leg leg;
 };
@@ -196,13 +197,32 @@ static int load_check_usage(const struct arguments *arguments)
     return 0;
 }
 
+/* Loading would not tell a hop that does not exist from the other things that are -EINVAL. */
+static int load_check_route(struct load *load)
+{
+    anydma_region_t *region;
+    anydma_plan_t *plan = NULL;
+
+    if (!load->leg.opts.route)
+        return 0;
+    if (anydma_region_alloc(load->dma, "host", 1, NULL, &region))
+        return fail("%s", anydma_last_error());
+
+    int status = plan_make(region, region, 0, &load->leg.opts, &plan);
+
+    anydma_plan_release(plan);
+    anydma_region_release(region);
+    return status;
+}
+
 static int load_perform(struct load *load)
 {
     const struct arguments *arguments = load->arguments;
     int status;
 
     if ((status = load_check_usage(arguments)) ||
-        (status = arguments_copy_opts(arguments, 0, 1, &load->leg.opts)))
+        (status = arguments_copy_opts(arguments, 0, 1, &load->leg.opts)) ||
+        (status = load_check_route(load)))
         return status;
     if (anydma_model_open(load->dma, load->leg.from, &load->model))
         return fail("%s", anydma_last_error());
@@ -214,6 +234,7 @@ static int load_perform(struct load *load)
         return 0;
     if ((status = load_find_devices(load)) || (status = load_move(load)))
         return status;
+    load->loaded = true;
     if (arguments->json)
         load_explain(load);
     return arguments->verify ? load_verify(load) : 0;
@@ -226,7 +247,7 @@ static int load_run(anydma_t *dma, const struct arguments *arguments, json_t *re
 
     load.leg.from = arguments->operands.items[0];
     status = load_perform(&load);
-    if (!status && arguments->json)
+    if ((!status || load.loaded) && arguments->json)
         load_report(&load, report);
     else if (!status)
         load_print(&load);

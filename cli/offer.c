@@ -1,6 +1,5 @@
 #include "offer.h"
 
-#include "file.h"
 #include "output.h"
 #include "size.h"
 
@@ -191,13 +190,18 @@ int offer_open(struct offer *offer, anydma_t *dma)
         status = offer_settle_size(offer, &file);
     if (!status)
         status = file_region(dma, file.fd, file.path, &offer->region);
-    file_close(&file);
+    if (!status && S_ISBLK(file.status.st_mode))
+        offer->claim = file;
+    else
+        file_close(&file);
     return status;
 }
 
 void offer_close(struct offer *offer, bool served)
 {
     anydma_region_release(offer->region);
+    if (offer->claim.path)
+        file_close(&offer->claim);
     if (offer->created && !served)
         unlink(offer->place.operand);
     free(offer->name);

@@ -3,6 +3,7 @@
 #define CLI_OFFER_H
 
 #include "command.h"
+#include "file.h"
 #include "place.h"
 
 struct offer {
@@ -11,7 +12,8 @@ struct offer {
     struct size_option size; /* once it is open, `bytes` is the size in any case */
     uint32_t flags;          /* ANYDMA_EXPORT_* */
     anydma_region_t *region;
-    bool created; /* its file did not exist */
+    struct file claim; /* with a path: a block device, which stays open to keep others off it */
+    bool created;      /* its file did not exist */
 };
 
 /* Changes nothing outside. `offer` starts zeroed; call offer_close() on failure too. */

@@ -44,7 +44,7 @@ const struct option options[] = {
      "fail rather than stage or use the page cache"},
     {"--staged", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(staged),
      "stage even if there is a direct route"},
-    {"--p2p-writes", NULL, NULL, OPTION_FLAG, OPTIONS_ROUTE, FIELD(p2p_writes),
+    {"--p2p-writes", NULL, NULL, OPTION_FLAG, OPTIONS_WRITES, FIELD(p2p_writes),
      "let a disk fetch what it writes from device memory"},
     {"--route", NULL, "HOP,HOP", OPTION_LIST, OPTIONS_ROUTE, FIELD(routes),
      "force these hops; `anydma explain` lists them"},

@@ -157,5 +157,23 @@ class Exports(ServeTest):
         self.assert_listing("key", "a", "empty", "pipe")
 
 
+class Places(ServeTest):
+    def test_a_writable_block_device_stays_claimed(self):
+        device, before = self.loop_device(2 * MIB)
+        self.make("a", KIB)
+        (url,) = self.serve(f"d={device},rw")
+        self.assertIn("busy", self.refusal("cp", "a", device))
+        self.assertTrue(self.fetch(url) == before)
+
+    def test_a_file_that_is_all_holes_has_its_size(self):
+        self.mount_new("ram", "ramfs")
+        with open("ram/a", "wb") as file:
+            file.truncate(MIB)
+        (url,) = self.serve("a=ram/a")
+        self.assertTrue(self.fetch(url) == bytes(MIB))
+        self.anydma("cp", "ram/a", "b", "--size=1k")
+        self.assert_holds("b", bytes(KIB))
+
+
 if __name__ == "__main__":
     main()

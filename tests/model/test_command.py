@@ -53,6 +53,8 @@ class Command(ModelTest):
         self.text("load", "m", "--to", "emu:0", emu="corrupt")
         message = self.refusal("load", "m", "--to", "emu:0", "--verify", emu="corrupt")
         self.assertIn("verification failed: tensor 'embed'", message)
+        report = self.report("load", "m", "--to", "emu:0", "--verify", emu="corrupt", status=1)
+        self.assertEqual((report["route"][-1], report["verified"]), ("device-upload", False))
 
     def test_a_list_loads_nothing(self):
         report = self.report("load", "m", "--list", "--slice", "embed=:,1/4", "--to", "emu:9")
@@ -87,6 +89,8 @@ class Command(ModelTest):
             (["--slice", "embed=::-1"], 2, "step"),
             (["--slice", "embed=:,:,:"], 2, "fewer dimensions"),
             (["--slice", "embed=0;1"], 2, "commas"),
+            (["--route", "teleport"], 2, "teleport"),
+            (["--p2p-writes"], 2, "load does not take --p2p-writes"),
             (["--align", "48"], 2, "power of two"),
             (["--list", "--verify"], 2, "nothing to --verify"),
         ]:
