@@ -265,6 +265,57 @@ static void shadow_can_be_the_host_end(void **state)
     assert_pattern(bytes, SIZE, 2, 0);
 }
 
+/* A sync of whole blocks must not cost the shadow its neighbours, which are the caller's too. */
+static void shadow_ranges_check(anydma_t *dma)
+{
+    static const struct range parts[] = {
+        {5, 5, 1000}, {70, 70, 3}, {64, 64, 65}, {63, 63, 65}, {5, 1005, 1000}, {1005, 5, 1000},
+    };
+    anydma_region_t *buffer = buffer_on(dma, "xrt:0", SIZE, ORDINARY);
+    unsigned char *bytes = xrtBOMap(native_of(buffer).buffer);
+    anydma_region_t *shadow = kept(region_around(dma, bytes, SIZE));
+
+    for (const struct range *part = parts; part < parts + LENGTH_OF(parts); part++) {
+        uint64_t end = part->dst + part->length;
+
+        card_fill(buffer, 1);
+        pattern_fill(bytes, SIZE, 2, 0);
+        copy_with(buffer, part->dst, shadow, part->src, part->length, 0, NULL);
+        assert_pattern(card_bytes(buffer), part->dst, 1, 0);
+        assert_pattern(card_bytes(buffer) + part->dst, part->length, 2, part->src);
+        assert_pattern(card_bytes(buffer) + end, SIZE - end, 1, end);
+        assert_pattern(bytes, part->dst, 2, 0);
+        assert_pattern(bytes + end, SIZE - end, 2, end);
+    }
+}
+
+static void shadow_is_uploaded_in_parts_of_blocks(void **state)
+{
+    standin_xrt_card(0)->no_dma = true;
+    shadow_ranges_check(*state);
+}
+
+static void shadow_is_relayed_in_parts_of_blocks(void **state)
+{
+    standin_xrt_card(0)->no_dma = standin_xrt_card(0)->overruns = true;
+    shadow_ranges_check(*state);
+}
+
+static void download_spares_the_rest_of_the_shadow(void **state)
+{
+    standin_xrt_card(0)->no_dma = true;
+
+    anydma_region_t *buffer = buffer_on(*state, "xrt:0", SIZE, ORDINARY);
+    unsigned char *bytes = xrtBOMap(native_of(buffer).buffer);
+
+    card_fill(buffer, 1);
+    pattern_fill(bytes, SIZE, 2, 0);
+    copy_with(kept(region_around(*state, bytes, SIZE)), 5, buffer, 5, 1000, 0, NULL);
+    assert_pattern(bytes, 5, 2, 0);
+    assert_pattern(bytes + 5, 1000, 1, 5);
+    assert_pattern(bytes + 1005, SIZE - 1005, 2, 1005);
+}
+
 static void refused_import_is_staged(void **state)
 {
     standin_xrt_card(0)->no_import = true;
@@ -329,6 +380,9 @@ int main(void)
         cards_test(one_import_serves_two_regions),
         cards_test(card_does_not_import_its_own_buffer),
         cards_test(shadow_can_be_the_host_end),
+        cards_test(shadow_is_uploaded_in_parts_of_blocks),
+        cards_test(shadow_is_relayed_in_parts_of_blocks),
+        cards_test(download_spares_the_rest_of_the_shadow),
         cards_test(refused_import_is_staged),
         cards_test(unpinnable_memory_crosses_the_bar_by_cpu),
         cards_test(errors_are_translated),

@@ -22,6 +22,13 @@ struct end {
     struct domain *domain;
 };
 
+/* Bytes of a shadow that a sync is about to overwrite. */
+struct stash {
+    unsigned char *at;
+    uint64_t length;
+    unsigned char bytes[XRT_BLOCK];
+};
+
 static struct end end_of(const struct transfer_end *side)
 {
     if (!side->region)
@@ -67,6 +74,57 @@ static int end_sync(const struct xrt_card *card, const struct end *end, unsigned
     if (!xrt_api.xrtBOSync(end->handle, direction, last - first, first))
         return 0;
     return xrt_fault(fault, "xrtBOSync");
+}
+
+static struct stash stash_take(unsigned char *at, uint64_t length)
+{
+    struct stash stash = {at, length, {0}};
+
+    memcpy(stash.bytes, at, length);
+    return stash;
+}
+
+static void stash_return(const struct stash *stash)
+{
+    memcpy(stash->at, stash->bytes, stash->length);
+}
+
+/* Makes the neighbours in the first and last blocks current, and leaves the range as it is. */
+static int neighbours_fetch(const struct xrt_card *card, const struct end *end, uint64_t length,
+                            struct fault *fault)
+{
+    uint64_t edge = min_u64(length, XRT_BLOCK);
+    const struct stash first = stash_take(end->bytes, edge);
+    const struct stash last = stash_take(end->bytes + length - edge, edge);
+    int status = end_sync(card, end, XRT_SYNC_FROM_DEVICE, 0, 1, fault);
+
+    if (!status)
+        status = end_sync(card, end, XRT_SYNC_FROM_DEVICE, length - 1, 1, fault);
+    stash_return(&first);
+    stash_return(&last);
+    return status;
+}
+
+/*
+ * Changes no byte outside the range, on the card or in the shadow, though whole blocks move. The
+ * shadow may be the host end of this copy and of others.
+ */
+static int range_sync(const struct xrt_card *card, const struct end *end, unsigned direction,
+                      uint64_t length, struct fault *fault)
+{
+    if (!end_splits_block(card, end, length))
+        return end_sync(card, end, direction, 0, length, fault);
+
+    uint64_t before = end->offset % XRT_BLOCK, stop = end->offset + length;
+    const struct stash head = stash_take(end->bytes - before, before);
+    const struct stash tail = stash_take(end->bytes + length, align_up(stop, XRT_BLOCK) - stop);
+    int status = direction == XRT_SYNC_TO_DEVICE ? neighbours_fetch(card, end, length, fault) : 0;
+
+    if (!status)
+        status = end_sync(card, end, direction, 0, length, fault);
+    stash_return(&head);
+    stash_return(&tail);
+    return status;
 }
 
 /*
@@ -121,30 +179,30 @@ static int bytes_move(const struct xrt_card *card, const struct end *dst, const 
 static int host_copy(const struct xrt_card *card, const struct end *dst, const struct end *src,
                      uint64_t length, struct fault *fault)
 {
-    bool ragged = end_splits_block(card, dst, length);
-    int status = end_sync(card, src, XRT_SYNC_FROM_DEVICE, 0, length, fault);
+    int status = range_sync(card, src, XRT_SYNC_FROM_DEVICE, length, fault);
 
-    /* The first and last blocks go back whole, so the neighbours in them must be current. */
-    if (!status && ragged)
-        status = end_sync(card, dst, XRT_SYNC_FROM_DEVICE, 0, 1, fault);
-    if (!status && ragged)
-        status = end_sync(card, dst, XRT_SYNC_FROM_DEVICE, length - 1, 1, fault);
     if (!status)
         status = bytes_move(card, dst, src, length, fault);
-    return status ? status : end_sync(card, dst, XRT_SYNC_TO_DEVICE, 0, length, fault);
+    return status ? status : range_sync(card, dst, XRT_SYNC_TO_DEVICE, length, fault);
 }
 
-/* Copies that share a block take turns. One lock serves all: a buffer can be in any context. */
+/*
+ * A copy that splits a block runs alone: it rewrites the rest of that block, which another may be
+ * using. One lock serves all: a buffer can be in any context.
+ */
 static int host_copy_in_turn(const struct xrt_card *card, const struct end *dst,
                              const struct end *src, uint64_t length, struct fault *fault)
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_rwlock_t turn = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-    pthread_mutex_lock(&turn);
+    if (end_splits_block(card, dst, length) || end_splits_block(card, src, length))
+        pthread_rwlock_wrlock(&turn);
+    else
+        pthread_rwlock_rdlock(&turn);
 
     int status = host_copy(card, dst, src, length, fault);
 
-    pthread_mutex_unlock(&turn);
+    pthread_rwlock_unlock(&turn);
     return status;
 }
 
@@ -187,7 +245,7 @@ static int part_copy(const struct xrt_card *card, const struct transfer *transfe
     if (end_suits_engine(&dst) && end_suits_engine(&src) &&
         is_aligned(dst.offset | src.offset | length, XRT_BLOCK))
         return engine_copy(&dst, &src, length, fault);
-    if (end_splits_block(card, &dst, length) || end_splits_block(card, &src, length))
+    if (!card->has_dma && (end_is(&dst, XRT_ORDINARY) || end_is(&src, XRT_ORDINARY)))
         return host_copy_in_turn(card, &dst, &src, length, fault);
     return host_copy(card, &dst, &src, length, fault);
 }
