@@ -112,6 +112,24 @@ static void refusals_say_why(void **state)
     assert_alloc_fails(*state, 1, -EINVAL, "has no xclbin loaded", 0);
 }
 
+static void full_bank_check(anydma_t *dma, uint64_t filling)
+{
+    standin_xrt_card(0)->bank_bytes = MB;
+    buffer_on(dma, "xrt:0", MB, filling);
+    assert_alloc_fails(dma, 1, -ENOMEM, "bank 0 of xrt:0 has no room", .traits = P2P);
+    assert_alloc_fails(dma, 1, -ENOMEM, "bank 0 of xrt:0 has no room", .traits = ORDINARY);
+}
+
+static void bank_full_of_p2p_buffers_stays_the_default(void **state)
+{
+    full_bank_check(*state, P2P);
+}
+
+static void full_bank_is_not_taken_for_p2p_being_off(void **state)
+{
+    full_bank_check(*state, ORDINARY);
+}
+
 static void failures_leave_nothing_behind(void **state)
 {
     buffer_on(*state, "xrt:0", 1, ORDINARY);
@@ -214,6 +232,8 @@ int main(void)
         cards_test(card_that_does_not_open_keeps_its_place),
         cards_test(traits_choose_the_kind),
         cards_test(refusals_say_why),
+        cards_test(bank_full_of_p2p_buffers_stays_the_default),
+        cards_test(full_bank_is_not_taken_for_p2p_being_off),
         cards_test(failures_leave_nothing_behind),
         cards_test(xclbin_is_loaded_once_and_gives_the_banks),
         cards_test(next_xclbin_has_its_own_banks),

@@ -19,11 +19,13 @@ static void *card_alloc(struct xrt_card *card, enum xrt_kind kind, uint64_t size
     return handle;
 }
 
-static bool bank_serves(struct xrt_card *card, enum xrt_kind kind, uint32_t bank)
+static bool bank_has_served(struct xrt_card *card, enum xrt_kind kind, uint32_t bank)
 {
-    if (bank < REMEMBERED_BANKS && (atomic_load(&card->served[kind]) >> bank & 1))
-        return true;
+    return bank < REMEMBERED_BANKS && (atomic_load(&card->served[kind]) >> bank & 1);
+}
 
+static bool bank_gives_page(struct xrt_card *card, enum xrt_kind kind, uint32_t bank)
+{
     void *handle = card_alloc(card, kind, pages_base_size(), bank);
 
     if (handle)
@@ -31,13 +33,20 @@ static bool bank_serves(struct xrt_card *card, enum xrt_kind kind, uint32_t bank
     return handle;
 }
 
+/* Whether the xclbin uses the bank. One that others filled before we first asked looks unused. */
+static bool bank_exists(struct xrt_card *card, uint32_t bank)
+{
+    return bank_has_served(card, XRT_ORDINARY, bank) || bank_has_served(card, XRT_P2P, bank) ||
+           bank_gives_page(card, XRT_ORDINARY, bank);
+}
+
 /* An xclbin need not use bank 0. Yields `bank` if it is usable, or if none is. */
 static uint32_t card_first_bank(struct xrt_card *card, uint32_t bank)
 {
-    if (bank_serves(card, XRT_ORDINARY, bank))
+    if (bank_exists(card, bank))
         return bank;
     for (uint32_t other = 0; other < REMEMBERED_BANKS; other++) {
-        if (other != bank && bank_serves(card, XRT_ORDINARY, other)) {
+        if (other != bank && bank_exists(card, other)) {
             atomic_store(&card->default_bank, other);
             return other;
         }
@@ -50,24 +59,24 @@ static int refusal_explain(struct domain *domain, enum xrt_kind kind, uint64_t s
 {
     const char *name = domain->device->name;
     struct xrt_card *card = domain->state;
+    bool offered = bank_has_served(card, kind, bank) || bank_gives_page(card, kind, bank);
 
-    if (bank_serves(card, kind, bank))
-        return kind == XRT_HOST_ONLY
-                   ? fault_set(fault, -ENOMEM, ENOMEM,
-                               "the host memory of %s has no room for %" PRIu64 " bytes", name,
-                               size)
-                   : fault_set(fault, -ENOMEM, ENOMEM,
-                               "bank %u of %s has no room for %" PRIu64 " bytes", bank, name, size);
+    if (kind == XRT_HOST_ONLY && offered)
+        return fault_set(fault, -ENOMEM, ENOMEM,
+                         "the host memory of %s has no room for %" PRIu64 " bytes", name, size);
     if (kind == XRT_HOST_ONLY)
         return fault_set(fault, -ENOTSUP, 0,
                          "%s has no host memory: the xclbin must use the HOST bank, and "
                          "`xrt-smi configure --host-mem --size 1G enable` must have been run",
                          name);
-    if (kind == XRT_P2P && bank_serves(card, XRT_ORDINARY, bank))
+    if (kind == XRT_P2P && !offered && bank_gives_page(card, XRT_ORDINARY, bank))
         return fault_set(fault, -ENOTSUP, 0,
                          "%s cannot map bank %u through its BAR: run "
                          "`xrt-smi configure --p2p enable`, and reboot if it says so",
                          name, bank);
+    if (offered || bank_exists(card, bank))
+        return fault_set(fault, -ENOMEM, ENOMEM, "bank %u of %s has no room for %" PRIu64 " bytes",
+                         bank, name, size);
     return fault_set(fault, -EINVAL, 0,
                      "the xclbin on %s does not use bank %u, or the bank is full; "
                      "`xclbinutil --info` lists the banks",
