@@ -195,8 +195,9 @@ int anydma_pci_tree(anydma_t *dma, void (*visit)(const anydma_pci_node_t *node, 
 /* ---- Regions ------------------------------------------------------------------------------- */
 
 /*
- * A runtime's own handles. Going in, they stay the caller's, and must outlive the region, the
- * ops on it, and any signal that is pending in that runtime when it is released.
+ * A runtime's own handles. Going in, they stay the caller's, and must outlive the region and the
+ * ops on it. A pending anydma_op_signal() can put the region's free off, even one of another
+ * runtime or context, so they must also last until a time when none is pending in the process.
  * Coming out, they are borrowed from the region.
  *
  *             context               device               buffer
@@ -481,8 +482,9 @@ int anydma_op_from_event(anydma_region_t *region, const anydma_event_t *event, a
  * status before trusting the data. -ECANCELED: it is a buffer's op, and has failed already.
  *
  * Runtimes may wait for all their queues when memory is allocated, freed or registered, which
- * would deadlock. So while a signal is pending in a runtime, frees there are put off, and
- * anydma_region_alloc() waits for it (-EBUSY after five seconds).
+ * would deadlock. So while a signal is pending in a runtime, anydma_region_alloc() there waits for
+ * it (-EBUSY after five seconds), and frees are put off: of its memory, and of other runtimes'
+ * memory that it has imported for a copy.
  *
  * A device may also run our copy behind the queue that waits for it; each runtime's page in docs/
  * says how to avoid that. -ENOTSUP: the runtime has no signals, or they would deadlock as it is set

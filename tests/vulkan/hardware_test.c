@@ -3,6 +3,7 @@
 #include "vulkan/standin.h"
 
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #define SIZE (5 * MB + 5)
@@ -225,6 +226,32 @@ static void relayed_copies_go_on_while_a_gate_is_shut(void **state)
     assert_unmapped_memory_can_be_waited_for(*state);
 }
 
+/* The import has to go before the memory does, and cannot while its runtime's signal is pending. */
+static void an_importers_signal_puts_a_free_off(void **state)
+{
+    anydma_region_t *gpu = region_on(*state, "vulkan", MB), *other = region_on(*state, "emu", MB);
+    int latch = eventfd(0, 0), fired = eventfd(0, 0);
+    anydma_event_t start = {.struct_size = sizeof start, .value = (uint64_t)latch};
+    anydma_event_t end = {.struct_size = sizeof end, .value = (uint64_t)fired};
+    anydma_op_t *held;
+
+    copy_with(other, 0, gpu, 0, MB, 0, "dmabuf-pull");
+    assert_ok(anydma_op_from_event(other, &start, &held));
+    assert_ok(anydma_op_signal(held, other, &end));
+
+    int frees = standin.frees;
+
+    anydma_region_release(gpu);
+    assert_int_equal(standin.frees, frees);
+    assert_ok(eventfd_write(latch, 1));
+    assert_ok(anydma_op_wait(held, -1));
+    assert_int_equal(standin.frees, frees + 1);
+    anydma_op_release(held);
+    anydma_region_release(other);
+    close(latch);
+    close(fired);
+}
+
 static void a_lost_device_fails_alone(void **state)
 {
     anydma_region_t *gpu = region_on(*state, "vulkan", MB), *other = region_on(*state, "emu", MB);
@@ -275,6 +302,7 @@ int main(void)
         standin_test(dmabufs_go_out_and_come_in),
         standin_test(copies_go_on_while_a_gate_is_shut),
         standin_test(relayed_copies_go_on_while_a_gate_is_shut),
+        standin_test(an_importers_signal_puts_a_free_off),
         standin_test(a_lost_device_fails_alone),
         standin_test(any_call_may_run_out_of_memory),
     };
