@@ -57,7 +57,8 @@ struct device {
 struct runtime {
     /* Set before runtime_open. */
     const struct backend *backend;
-    const char *emu; /* anydma_config_t.emu */
+    const char *emu;        /* anydma_config_t.emu */
+    uint64_t staging_bytes; /* the pool, which a domain with DOMAIN_NEEDS_IMPORT imports whole */
     struct catalog *catalog;
 
     /* Set by runtime_open. */

@@ -140,7 +140,7 @@ static anydma_t *context_create(const anydma_config_t *config)
     dma->file_port = fan_out_create(ring_port(dma->ring), config->queue_depth);
     if (!dma->file_port)
         goto destroy_ring;
-    dma->catalog = catalog_create(config->emu);
+    dma->catalog = catalog_create(config->emu, config->staging_bytes);
     if (!dma->catalog)
         goto destroy_port;
     dma->network = network_create(dma->catalog->topology);

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <strings.h>
 
-struct catalog *catalog_create(const char *emu)
+struct catalog *catalog_create(const char *emu, uint64_t staging_bytes)
 {
     struct catalog *catalog = calloc(1, sizeof *catalog);
 
@@ -22,6 +22,7 @@ struct catalog *catalog_create(const char *emu)
     pthread_cond_init(&catalog->changed, NULL);
     catalog->references = 1;
     catalog->emu = strdup(emu ? emu : "");
+    catalog->staging_bytes = staging_bytes;
     catalog->topology = topology_create();
     if (catalog->emu && catalog->topology)
         return catalog;
@@ -99,6 +100,7 @@ static struct runtime *runtime_open(struct catalog *catalog, size_t number, stru
     }
     runtime->backend = backend;
     runtime->emu = catalog->emu;
+    runtime->staging_bytes = catalog->staging_bytes;
     runtime->catalog = catalog;
     if (runtime_start(runtime, number, fault)) {
         free(runtime);

@@ -22,12 +22,13 @@ struct catalog {
     pthread_cond_t changed;
     unsigned references; /* the context's, and one for each domain */
     char *emu;
+    uint64_t staging_bytes;
     struct topology *topology;
     struct catalog_entry entries[BACKEND_COUNT];
 };
 
 /* NULL: out of memory. `emu` is copied. */
-struct catalog *catalog_create(const char *emu);
+struct catalog *catalog_create(const char *emu, uint64_t staging_bytes);
 
 /* Drops a reference. The last one closes the runtimes. */
 void catalog_release(struct catalog *catalog);

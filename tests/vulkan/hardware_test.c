@@ -141,6 +141,29 @@ static void files_arrive_when_buffers_cannot_be_host_memory(void **state)
     assert_file_is_staged(*state);
 }
 
+static void assert_file_is_staged_with(uint64_t budget)
+{
+    anydma_config_t config = {.struct_size = sizeof config, .staging_bytes = budget};
+    anydma_t *dma;
+
+    assert_ok(anydma_open(&config, &dma));
+    assert_file_is_staged(dma);
+    anydma_close(dma);
+}
+
+static void files_arrive_when_the_pool_is_too_large_for_a_buffer(void **state)
+{
+    (void)state;
+    standin.max_allocation_size = 8 * MB;
+    assert_file_is_staged_with(16 * MB);
+}
+
+static void files_arrive_when_the_pool_is_too_large_for_its_heap(void **state)
+{
+    (void)state;
+    assert_file_is_staged_with(GB + 2 * MB);
+}
+
 static void allocations_stop_at_the_devices_limit(void **state)
 {
     anydma_region_t *regions[9];
@@ -298,6 +321,8 @@ int main(void)
         standin_test(files_arrive_without_host_import),
         standin_test(files_arrive_when_the_kernel_refuses_host_import),
         standin_test(files_arrive_when_buffers_cannot_be_host_memory),
+        standin_test(files_arrive_when_the_pool_is_too_large_for_a_buffer),
+        standin_test(files_arrive_when_the_pool_is_too_large_for_its_heap),
         standin_test(allocations_stop_at_the_devices_limit),
         standin_test(dmabufs_go_out_and_come_in),
         standin_test(copies_go_on_while_a_gate_is_shut),

@@ -119,8 +119,12 @@ static void get_properties2(VkPhysicalDevice physical, VkPhysicalDevicePropertie
 {
     VkPhysicalDevicePCIBusInfoPropertiesEXT *pci =
         standin_chain_find(all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT);
+    VkPhysicalDeviceMaintenance3Properties *limits =
+        standin_chain_find(all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
 
     vkGetPhysicalDeviceProperties2(physical, all);
+    if (limits && standin.max_allocation_size)
+        limits->maxMemoryAllocationSize = standin.max_allocation_size;
     if (pci)
         *pci = (VkPhysicalDevicePCIBusInfoPropertiesEXT){pci->sType, pci->pNext, 1, 3, 0, 2};
 }

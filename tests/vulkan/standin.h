@@ -37,7 +37,8 @@ struct standin {
     bool refuses_host_import; /* it has the extension, but every import fails */
     bool no_host_buffers;     /* it has the extension, but not for buffers of our usage */
     bool no_drivers;
-    int max_allocations; /* 0: lavapipe's */
+    int max_allocations;          /* 0: lavapipe's */
+    uint64_t max_allocation_size; /* likewise */
 
     /* Set at any time. */
     atomic_bool lost;

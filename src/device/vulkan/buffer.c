@@ -122,7 +122,7 @@ static int buffer_back(struct vulkan_domain *domain, struct vulkan_buffer *buffe
     if (error)
         return error;
     buffer->memory = memory;
-    buffer->properties = types->memoryTypes[type].propertyFlags;
+    buffer->type = types->memoryTypes[type];
 
     VkResult result = domain->vk.BindBufferMemory(domain->device, buffer->handle, memory, 0);
 

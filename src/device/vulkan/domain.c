@@ -148,22 +148,24 @@ static void domain_open_foreign(struct domain *domain)
     }
 }
 
-/* The kernel can refuse what the driver offers, and then copies must not depend on imports. */
-static bool host_import_works(struct vulkan_domain *state)
+/* The most that one import can hold. 0: none works, since a kernel can refuse what a driver offers.
+ */
+static uint64_t host_import_limit(struct vulkan_domain *state)
 {
+    const struct vulkan_device *facts = state->facts;
     struct vulkan_buffer buffer = {0};
+    uint64_t limit = 0;
     struct pages pages;
     struct fault ignored;
 
-    if (!state->facts->imports_host || !state->vk.GetMemoryHostPointerPropertiesEXT ||
+    if (!facts->imports_host || !state->vk.GetMemoryHostPointerPropertiesEXT ||
         pages_map(&pages, pages_base_size(), 0, &ignored))
-        return false;
-
-    bool works = !vulkan_buffer_import_host(state, pages.base, pages.length, &buffer, &ignored);
-
+        return 0;
+    if (!vulkan_buffer_import_host(state, pages.base, pages.length, &buffer, &ignored))
+        limit = min_u64(facts->max_buffer, facts->memory.memoryHeaps[buffer.type.heapIndex].size);
     vulkan_buffer_destroy(state, &buffer);
     pages_unmap(&pages);
-    return works;
+    return limit;
 }
 
 int vulkan_domain_open(struct domain *domain, struct fault *fault)
@@ -190,8 +192,14 @@ int vulkan_domain_open(struct domain *domain, struct fault *fault)
         domain->state = NULL;
         return error;
     }
-    if (host_import_works(state))
-        domain->traits.abilities |= DOMAIN_IMPORTS_HOST | DOMAIN_NEEDS_IMPORT;
+
+    uint64_t import_limit = host_import_limit(state);
+
+    if (import_limit)
+        domain->traits.abilities |= DOMAIN_IMPORTS_HOST;
+    /* Queues can do without relays only if the staging pool can be imported. */
+    if (import_limit >= domain->device->runtime->staging_bytes)
+        domain->traits.abilities |= DOMAIN_NEEDS_IMPORT;
     return 0;
 }
 

@@ -152,7 +152,7 @@ static int alloc_from_heap(struct region *region, uint64_t traits, struct fault 
     if (error)
         return error;
     if (buffer.host)
-        region->traits.flags |= mapping_flags(region->domain->device, buffer.properties);
+        region->traits.flags |= mapping_flags(region->domain->device, buffer.type.propertyFlags);
     if (buffer.dmabuf)
         region->traits.flags |= ANYDMA_TRAIT_DMABUF;
     return 0;

@@ -1,6 +1,6 @@
 /*
- * Copies. Between buffers, a copy is one batch. A device that cannot import host memory has no way
- * to reach a bare pointer, so those bytes pass in pieces through a few mapped relay buffers.
+ * Copies. Between buffers, a copy is one batch. A device that cannot import the staging pool has no
+ * way to reach a bare pointer, so those bytes pass in pieces through a few mapped relay buffers.
  */
 #include "device/vulkan/batch.h"
 

@@ -82,7 +82,7 @@ struct vulkan_domain {
 struct vulkan_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;
-    VkMemoryPropertyFlags properties;
+    VkMemoryType type;
     void *host;
     struct pages pages; /* if they are ours */
     bool dmabuf;        /* imported or exportable, so other drivers use it between our copies */
