@@ -220,7 +220,7 @@ typedef struct anydma_native {
     void *queue;                   /* VkQueue that takes transfers */
     uint32_t queue_family;         /* the family of `queue` */
     uint32_t memory_properties;    /* VkMemoryPropertyFlags of the buffer's memory, if `mapped` */
-    void *mapped;                  /* where the buffer's byte 0 is mapped, if it is */
+    void *mapped;                  /* going in only: where the buffer's byte 0 is mapped, or NULL */
     void (*queue_lock)(void *arg); /* held around every use of `queue`, by both sides */
     void (*queue_unlock)(void *arg);
     void *queue_lock_arg;

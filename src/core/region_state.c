@@ -76,7 +76,7 @@ int anydma_region_native(anydma_region_t *region, anydma_native_t *native)
 
     handles.buffer = base->buffer;
     handles.offset = base->offset;
-    /* The domain's copy has these from whichever buffer opened it. */
+    /* The caller may reuse these handles for another buffer, which would inherit a mapping. */
     handles.mapped = NULL;
     handles.memory_properties = 0;
     return SIZED_RETURN(native, &handles);

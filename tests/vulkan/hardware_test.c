@@ -208,6 +208,58 @@ static void dmabufs_go_out_and_come_in(void **state)
     anydma_region_release(other);
 }
 
+/* The stand-in stops at a copy that has not acquired a dma-buf from the family that holds it. */
+static void assert_part_is_handed_over(anydma_t *dma, anydma_native_t handles)
+{
+    anydma_region_t *part;
+
+    handles.offset = KB;
+    assert_ok(try_wrap_buffer(dma, handles, MB, &part));
+    region_fill(dma, part, 0, MB, 7);
+    assert_region(dma, part, 0, MB, 7, 0);
+    anydma_region_release(part);
+}
+
+static void a_part_of_our_dmabuf_is_handed_over_in_any_context(void **state)
+{
+    anydma_region_t *whole = region_on(*state, "vulkan", SIZE);
+    anydma_native_t handles = handles_of(whole);
+    PFN_vkGetDeviceQueue get_queue =
+        (PFN_vkGetDeviceQueue)standin_device_function(handles.context, "vkGetDeviceQueue");
+    anydma_t *other = context_with_dmabuf_peer();
+
+    assert_part_is_handed_over(*state, handles);
+    assert_region(*state, whole, KB, MB, 7, 0);
+    handles.queue_family = FAMILY_DMA;
+    get_queue(handles.context, FAMILY_DMA, 0, (VkQueue *)&handles.queue);
+    assert_part_is_handed_over(other, handles);
+    anydma_close(other);
+    anydma_region_release(whole);
+}
+
+static void a_part_of_our_buffer_keeps_its_mapping(void **state)
+{
+    static const uint64_t asked[] = {MAPPED, HOST, HOST | UNCACHED};
+    const uint64_t kind = HOST | MAPPED | UNCACHED | PINNABLE;
+
+    for (size_t i = 0; i < LENGTH_OF(asked); i++) {
+        anydma_region_t *whole, *part;
+
+        assert_ok(try_alloc(*state, MB, asked[i], &whole));
+
+        anydma_native_t handles = handles_of(whole);
+
+        /* A caller may put another buffer among these handles, which has not this mapping. */
+        assert_null(handles.mapped);
+        handles.offset = 77;
+        assert_ok(try_wrap_buffer(*state, handles, KB, &part));
+        assert_ptr_equal(info_of(part).host_pointer, (char *)info_of(whole).host_pointer + 77);
+        assert_int_equal(info_of(part).traits & kind, info_of(whole).traits & kind);
+        anydma_region_release(part);
+        anydma_region_release(whole);
+    }
+}
+
 /* The queue that is lent out is not the DMA engine's, so it can wait for any copy. */
 static void assert_unmapped_memory_can_be_waited_for(anydma_t *dma)
 {
@@ -325,6 +377,8 @@ int main(void)
         standin_test(files_arrive_when_the_pool_is_too_large_for_its_heap),
         standin_test(allocations_stop_at_the_devices_limit),
         standin_test(dmabufs_go_out_and_come_in),
+        standin_test(a_part_of_our_buffer_keeps_its_mapping),
+        standin_test(a_part_of_our_dmabuf_is_handed_over_in_any_context),
         standin_test(copies_go_on_while_a_gate_is_shut),
         standin_test(relayed_copies_go_on_while_a_gate_is_shut),
         standin_test(an_importers_signal_puts_a_free_off),

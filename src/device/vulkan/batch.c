@@ -7,7 +7,7 @@
 #define ANY_ACCESS (VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT)
 
 /* Takes a dma-buf from the drivers that share it, or gives it back. */
-static VkBufferMemoryBarrier hand_over(const struct vulkan_domain *domain, VkBuffer buffer,
+static VkBufferMemoryBarrier hand_over(const struct vulkan_domain *domain, struct batch_end end,
                                        bool acquire)
 {
     /* A buffer that all our families share has no one owner to name. */
@@ -16,9 +16,9 @@ static VkBufferMemoryBarrier hand_over(const struct vulkan_domain *domain, VkBuf
     return (VkBufferMemoryBarrier){.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
                                    .srcAccessMask = acquire ? 0 : VK_ACCESS_TRANSFER_WRITE_BIT,
                                    .dstAccessMask = acquire ? COPY_ACCESS : 0,
-                                   .srcQueueFamilyIndex = acquire ? domain->outside_family : ours,
-                                   .dstQueueFamilyIndex = acquire ? ours : domain->outside_family,
-                                   .buffer = buffer,
+                                   .srcQueueFamilyIndex = acquire ? end.outside_family : ours,
+                                   .dstQueueFamilyIndex = acquire ? ours : end.outside_family,
+                                   .buffer = end.buffer,
                                    .size = VK_WHOLE_SIZE};
 }
 
@@ -36,10 +36,10 @@ static void barrier_record(const struct vulkan_domain *domain, VkCommandBuffer c
     VkBufferMemoryBarrier shared[2];
     uint32_t count = 0;
 
-    if (dst.dmabuf)
-        shared[count++] = hand_over(domain, dst.buffer, before);
-    if (src.dmabuf && src.buffer != dst.buffer)
-        shared[count++] = hand_over(domain, src.buffer, before);
+    if (dst.outside_family)
+        shared[count++] = hand_over(domain, dst, before);
+    if (src.outside_family && src.buffer != dst.buffer)
+        shared[count++] = hand_over(domain, src, before);
     domain->vk.CmdPipelineBarrier(
         commands, before ? VK_PIPELINE_STAGE_ALL_COMMANDS_BIT : VK_PIPELINE_STAGE_TRANSFER_BIT,
         before ? VK_PIPELINE_STAGE_TRANSFER_BIT

@@ -13,7 +13,7 @@ struct batch {
 struct batch_end {
     VkBuffer buffer;
     uint64_t offset;
-    bool dmabuf;
+    uint32_t outside_family; /* 0 unless it is a dma-buf */
 };
 
 /* The ends are where the offsets of `spans` count from, if that is not NULL. */

@@ -46,7 +46,7 @@ static int buffer_create(const struct vulkan_domain *domain, uint64_t size,
     if (result != VK_SUCCESS)
         return vulkan_fault(fault, result, "vkCreateBuffer");
     buffer->handle = handle;
-    buffer->dmabuf = handle_types == HANDLE_DMABUF;
+    buffer->outside_family = handle_types == HANDLE_DMABUF ? domain->outside_family : 0;
     domain->vk.GetBufferMemoryRequirements(domain->device, handle, needs);
     return 0;
 }

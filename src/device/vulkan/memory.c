@@ -17,6 +17,11 @@ static const struct placement behind_bar = {.need = VULKAN_MAPPABLE | LOCAL};
 static const struct placement on_card = {.need = LOCAL,
                                          .avoid = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT};
 
+/* The buffers that regions own, in any context. Vulkan tells nothing of a VkBuffer to be wrapped.
+ */
+static pthread_mutex_t owned_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list owned = {&owned, &owned};
+
 static const struct placement *placement_for(const struct vulkan_domain *domain, uint64_t traits)
 {
     bool uncached = traits & ANYDMA_TRAIT_UNCACHED;
@@ -42,8 +47,13 @@ static uint64_t mapping_flags(const struct device *device, VkMemoryPropertyFlags
 
 static void view_release(struct region *region)
 {
-    vulkan_buffer_destroy(region->domain->state, region->state);
-    free(region->state);
+    struct vulkan_buffer *buffer = region->state;
+
+    pthread_mutex_lock(&owned_lock);
+    list_remove(&buffer->link);
+    pthread_mutex_unlock(&owned_lock);
+    vulkan_buffer_destroy(region->domain->state, buffer);
+    free(buffer);
 }
 
 static void memory_release(struct region *region)
@@ -64,7 +74,7 @@ static int memory_export(struct region *region, uint64_t offset, uint64_t length
                                  VK_EXTERNAL_MEMORY_HANDLE_TYPE_DMA_BUF_BIT_EXT};
 
     (void)length;
-    if (!buffer->dmabuf)
+    if (!buffer->memory || !buffer->outside_family)
         return fault_set(fault, -ENOTSUP, 0, "this Vulkan memory was not allocated as a dma-buf");
 
     VkResult result = domain->vk.GetMemoryFdKHR(domain->device, &info, fd);
@@ -92,6 +102,13 @@ static int region_adopt(struct region *region, struct vulkan_buffer *buffer,
         return fault_no_memory(fault);
     }
     *kept = *buffer;
+    kept->device = domain->device;
+    list_init(&kept->link);
+    if (kept->handle) {
+        pthread_mutex_lock(&owned_lock);
+        list_append(&owned, &kept->link);
+        pthread_mutex_unlock(&owned_lock);
+    }
     region->state = kept;
     region->ops = ops;
     region->buffer = buffer->handle;
@@ -153,7 +170,7 @@ static int alloc_from_heap(struct region *region, uint64_t traits, struct fault 
         return error;
     if (buffer.host)
         region->traits.flags |= mapping_flags(region->domain->device, buffer.type.propertyFlags);
-    if (buffer.dmabuf)
+    if (buffer.outside_family)
         region->traits.flags |= ANYDMA_TRAIT_DMABUF;
     return 0;
 }
@@ -174,11 +191,29 @@ int vulkan_alloc(struct region *region, const struct alloc_request *request, str
     return alloc_from_heap(region, traits, fault);
 }
 
+/* What we know of a buffer if it is one of ours, and otherwise what the caller says. */
+static struct vulkan_buffer buffer_identify(const struct vulkan_domain *domain,
+                                            const anydma_native_t *native)
+{
+    struct vulkan_buffer found = {.type.propertyFlags = native->memory_properties};
+
+    if ((native->memory_properties & VULKAN_MAPPABLE) == VULKAN_MAPPABLE)
+        found.host = native->mapped;
+    pthread_mutex_lock(&owned_lock);
+    list_for_each (at, &owned) {
+        const struct vulkan_buffer *buffer = CONTAINER_OF(at, struct vulkan_buffer, link);
+
+        if (buffer->handle == native->buffer && buffer->device == domain->device)
+            found = *buffer;
+    }
+    pthread_mutex_unlock(&owned_lock);
+    return found;
+}
+
 int vulkan_wrap(struct region *region, void *pointer, const anydma_native_t *native,
                 struct fault *fault)
 {
     const struct vulkan_domain *domain = region->domain->state;
-    struct vulkan_buffer borrowed = {0};
     VkMemoryRequirements needs;
 
     (void)pointer;
@@ -191,8 +226,12 @@ int vulkan_wrap(struct region *region, void *pointer, const anydma_native_t *nat
                          "%" PRIu64 " bytes at offset %" PRIu64
                          " do not fit a VkBuffer of %" PRIu64,
                          region->size, native->offset, (uint64_t)needs.size);
-    if (native->mapped && (native->memory_properties & VULKAN_MAPPABLE) == VULKAN_MAPPABLE)
-        borrowed.host = (unsigned char *)native->mapped + native->offset;
+
+    const struct vulkan_buffer whole = buffer_identify(domain, native);
+    struct vulkan_buffer borrowed = {.outside_family = whole.outside_family};
+
+    if (whole.host)
+        borrowed.host = (unsigned char *)whole.host + native->offset;
 
     int error = region_adopt(region, &borrowed, &memory_ops, fault);
 
@@ -200,8 +239,10 @@ int vulkan_wrap(struct region *region, void *pointer, const anydma_native_t *nat
         return error;
     region->buffer = native->buffer;
     region->offset = native->offset;
-    if (region->cpu)
-        region->traits.flags |= mapping_flags(region->domain->device, native->memory_properties);
+    if (whole.pages.base)
+        region->traits.flags |= TRAITS_OF_HOST;
+    else if (whole.host)
+        region->traits.flags |= mapping_flags(region->domain->device, whole.type.propertyFlags);
     return 0;
 }
 

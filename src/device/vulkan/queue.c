@@ -104,7 +104,7 @@ static struct batch_end batch_end_of(const struct transfer_end *end, uint64_t sk
     const struct vulkan_buffer *buffer = end->region->state;
 
     return (struct batch_end){end->region->buffer, end->region->offset + end->offset + skip,
-                              buffer->dmabuf};
+                              buffer->outside_family};
 }
 
 static unsigned char *relay_bytes(const struct vulkan_queue *queue, unsigned index)
@@ -147,7 +147,7 @@ static int relay_start(struct vulkan_queue *queue, unsigned ticket, const struct
     unsigned index = queue->next_relay;
     struct relay *relay = &queue->relays[index];
     struct batch *batch = &queue->batches[QUEUE_DEPTH + index];
-    struct batch_end near = {queue->relay_memory.handle, index * RELAY_SIZE, false};
+    struct batch_end near = {queue->relay_memory.handle, index * RELAY_SIZE, 0};
     struct batch_end far = batch_end_of(upload ? &transfer->dst : &transfer->src, done);
     uint64_t length = min_u64(transfer->length - done, RELAY_SIZE);
 

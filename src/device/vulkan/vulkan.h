@@ -85,7 +85,10 @@ struct vulkan_buffer {
     VkMemoryType type;
     void *host;
     struct pages pages; /* if they are ours */
-    bool dmabuf;        /* imported or exportable, so other drivers use it between our copies */
+    /* Of a dma-buf, imported or exportable: who has it between our copies. Otherwise 0. */
+    uint32_t outside_family;
+    VkDevice device;  /* set while a region owns it, ... */
+    struct list link; /* ... and it is listed: see memory.c */
 };
 
 /* How to choose among memory types. Of equally good ones, the driver lists the fastest first. */
@@ -115,7 +118,7 @@ int vulkan_buffer_import_dmabuf(struct vulkan_domain *domain, int fd, uint64_t s
                                 struct vulkan_buffer *buffer, struct fault *fault);
 void vulkan_buffer_destroy(struct vulkan_domain *domain, struct vulkan_buffer *buffer);
 
-/* memory.c: region.state is a struct vulkan_buffer, which is zeroed for the caller's VkBuffer. */
+/* memory.c: region.state is a struct vulkan_buffer, which has no handle if it is wrapped. */
 int vulkan_alloc(struct region *region, const struct alloc_request *request, struct fault *fault);
 int vulkan_wrap(struct region *region, void *pointer, const anydma_native_t *native,
                 struct fault *fault);
