@@ -215,7 +215,7 @@ typedef struct anydma_native {
     void *buffer;
     uint64_t offset; /* of the region's first byte in `buffer` */
 
-    /* Vulkan only. */
+    /* Vulkan only. The regions of one VkDevice have the same queue and lock, else -EINVAL. */
     void *instance;                /* VkInstance */
     void *queue;                   /* VkQueue that takes transfers */
     uint32_t queue_family;         /* the family of `queue` */

@@ -163,6 +163,10 @@ struct backend {
     int (*domain_open)(struct domain *domain, struct fault *fault);
     void (*domain_close)(struct domain *domain);
 
+    /* Optional: refuses handles that name the domain's context but contradict domain->native. */
+    int (*domain_check)(const struct domain *domain, const anydma_native_t *native,
+                        struct fault *fault);
+
     int (*alloc)(struct region *region, const struct alloc_request *request, struct fault *fault);
 
     /* `pointer` or native->buffer is one that `locate` placed in region->domain. */

@@ -106,6 +106,16 @@ static struct domain *domain_find(struct device *device, const anydma_native_t *
     return NULL;
 }
 
+static int domain_check(const struct domain *domain, const anydma_native_t *native,
+                        struct fault *fault)
+{
+    const struct backend *backend = domain_backend(domain);
+
+    return native && native->context && backend->domain_check
+               ? backend->domain_check(domain, native, fault)
+               : 0;
+}
+
 int domain_acquire(struct device *device, const anydma_native_t *native, struct domain **domain,
                    struct fault *fault)
 {
@@ -128,6 +138,10 @@ int domain_acquire(struct device *device, const anydma_native_t *native, struct 
         }
     }
     pthread_mutex_unlock(&catalog->lock);
+    if (!code && (code = domain_check(*domain, native, fault))) {
+        domain_release(*domain);
+        *domain = NULL;
+    }
     return code;
 }
 

@@ -260,6 +260,17 @@ static void a_part_of_our_buffer_keeps_its_mapping(void **state)
     }
 }
 
+static void another_queue_family_is_refused(void **state)
+{
+    anydma_region_t *whole = region_on(*state, "vulkan", MB), *part;
+    anydma_native_t handles = handles_of(whole);
+
+    handles.queue_family = FAMILY_DMA;
+    assert_status(try_wrap_buffer(*state, handles, MB, &part), -EINVAL);
+    assert_contains(anydma_last_error(), "queue_family");
+    anydma_region_release(whole);
+}
+
 /* The queue that is lent out is not the DMA engine's, so it can wait for any copy. */
 static void assert_unmapped_memory_can_be_waited_for(anydma_t *dma)
 {
@@ -379,6 +390,7 @@ int main(void)
         standin_test(dmabufs_go_out_and_come_in),
         standin_test(a_part_of_our_buffer_keeps_its_mapping),
         standin_test(a_part_of_our_dmabuf_is_handed_over_in_any_context),
+        standin_test(another_queue_family_is_refused),
         standin_test(copies_go_on_while_a_gate_is_shut),
         standin_test(relayed_copies_go_on_while_a_gate_is_shut),
         standin_test(an_importers_signal_puts_a_free_off),

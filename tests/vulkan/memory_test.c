@@ -210,6 +210,66 @@ static void wrong_handles_are_refused(void **state)
     caller_close(&caller);
 }
 
+static void other_lock(void *arg)
+{
+    (void)arg;
+}
+
+/* `first` has opened the device. None of these queues is used, so they need not exist. */
+static void assert_other_queues_refused(anydma_t *dma, anydma_region_t *first)
+{
+    anydma_native_t other[4];
+
+    for (size_t i = 0; i < LENGTH_OF(other); i++)
+        other[i] = handles_of(first);
+    other[0].queue = other;
+    other[1].queue_lock = other[1].queue_unlock = other_lock;
+    other[2].queue_unlock = other_lock;
+    other[3].queue_lock_arg = other;
+    for (size_t i = 0; i < LENGTH_OF(other); i++) {
+        anydma_region_opts_t opts = {.struct_size = sizeof opts, .native = &other[i]};
+        anydma_region_t *region;
+
+        assert_refused(dma, other[i], -EINVAL, i ? "queue_lock" : "queue_family");
+        assert_status(anydma_region_alloc(dma, "vulkan", 1, &opts, &region), -EINVAL);
+    }
+}
+
+static void the_callers_device_has_one_queue_and_one_lock(void **state)
+{
+    struct caller caller;
+    anydma_region_t *first;
+
+    caller_open(&caller, CALLER_PLAIN);
+
+    struct caller_buffer buffer = buffer_create(&caller.native, MB);
+    anydma_native_t locked = caller.native, bare = caller.native;
+
+    locked.buffer = bare.buffer = buffer.handle;
+    bare.queue_lock = bare.queue_unlock = NULL;
+    assert_ok(try_wrap_buffer(*state, bare, MB, &first));
+    assert_refused(*state, locked, -EINVAL, "queue_lock");
+    anydma_region_release(first);
+    assert_ok(try_wrap_buffer(*state, locked, MB, &first));
+    assert_refused(*state, bare, -EINVAL, "queue_lock");
+    assert_other_queues_refused(*state, first);
+    anydma_region_release(first);
+    buffer_destroy(&caller.native, buffer);
+    caller_close(&caller);
+}
+
+static void our_device_takes_its_own_lock_or_none(void **state)
+{
+    anydma_region_t *ours = region_on(*state, "vulkan", MB), *again;
+    anydma_native_t bare = handles_of(ours);
+
+    assert_other_queues_refused(*state, ours);
+    bare.queue_lock = bare.queue_unlock = NULL;
+    assert_ok(try_wrap_buffer(*state, bare, MB, &again));
+    anydma_region_release(again);
+    anydma_region_release(ours);
+}
+
 /* The validation layer reports two threads in vkQueueSubmit at once. */
 static void lanes_share_a_queue_that_came_without_a_lock(void **state)
 {
@@ -255,6 +315,8 @@ int main(void)
         context_test(memory_is_allocated_in_the_callers_device),
         context_test(the_caller_can_make_buffers_in_our_device),
         context_test(wrong_handles_are_refused),
+        context_test(the_callers_device_has_one_queue_and_one_lock),
+        context_test(our_device_takes_its_own_lock_or_none),
         context_test(lanes_share_a_queue_that_came_without_a_lock),
     };
 

@@ -7,6 +7,7 @@ const struct backend vulkan_backend = {
     .locate = vulkan_locate,
     .domain_open = vulkan_domain_open,
     .domain_close = vulkan_domain_close,
+    .domain_check = vulkan_domain_check,
     .alloc = vulkan_alloc,
     .wrap = vulkan_wrap,
     .import_host = vulkan_import_host,

@@ -211,3 +211,28 @@ void vulkan_domain_close(struct domain *domain)
         state->vk.DestroyDevice(state->device, NULL);
     free(state);
 }
+
+/* Every region's copies go to the queue that opened the domain, under that queue's lock. */
+int vulkan_domain_check(const struct domain *domain, const anydma_native_t *native,
+                        struct fault *fault)
+{
+    const anydma_native_t *first = &domain->native;
+    const char *remedy = domain->foreign ? "give all regions of one VkDevice the same"
+                                         : "give those from anydma_region_native()";
+    bool same_lock = native->queue_lock == first->queue_lock &&
+                     native->queue_unlock == first->queue_unlock &&
+                     (!native->queue_lock || native->queue_lock_arg == first->queue_lock_arg);
+
+    if (native->queue != first->queue || native->queue_family != first->queue_family)
+        return fault_set(fault, -EINVAL, 0,
+                         "native->queue and queue_family are not those that anydma has for this "
+                         "VkDevice; %s",
+                         remedy);
+    /* Our own lock may be left out. The caller's may not: it has to outlive this region too. */
+    if (!same_lock && (domain->foreign || native->queue_lock))
+        return fault_set(fault, -EINVAL, 0,
+                         "native->queue_lock, queue_unlock and queue_lock_arg are not those that "
+                         "anydma has for this VkDevice; %s",
+                         remedy);
+    return 0;
+}

@@ -107,6 +107,8 @@ int vulkan_locate(struct runtime *runtime, const void *pointer, struct owner *ow
 /* domain.c */
 int vulkan_domain_open(struct domain *domain, struct fault *fault);
 void vulkan_domain_close(struct domain *domain);
+int vulkan_domain_check(const struct domain *domain, const anydma_native_t *native,
+                        struct fault *fault);
 
 /* buffer.c: these take a zeroed `buffer`, and leave it zeroed on failure. */
 int vulkan_buffer_allocate(struct vulkan_domain *domain, uint64_t size,
