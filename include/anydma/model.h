@@ -154,7 +154,7 @@ int anydma_model_load(anydma_model_t *model, const anydma_tensor_t *tensors, siz
 /*
  * Writes `tensors` to `path` as safetensors. It reads `name`, `dtype`, `shape`, `rank`, `region`
  * and `region_offset`; an empty tensor needs no region. Of `metadata` it reads `key` and `text`,
- * which has `size` bytes if that is set.
+ * which has `size` bytes if that is set. A forced route and DIRECT_ONLY are for the tensors alone.
  *
  * The file takes the name only once it is whole and on stable storage. After a failure, a cancel or
  * a crash, what was at `path` is still there. A symbolic link is replaced, not followed.

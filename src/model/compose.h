@@ -7,7 +7,7 @@
 /* Starts out zeroed, and has to be freed even after a failure. */
 struct composition {
     anydma_region_t *header;
-    anydma_segment_t *segments; /* the header and the tensors, with no `dst` as yet */
+    anydma_segment_t *segments; /* the tensors and then the header, with no `dst` as yet */
     size_t segment_count;
     uint64_t file_size;
 };

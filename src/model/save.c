@@ -1,4 +1,4 @@
-/* A save is one copy list into a file with no name, and a task that then gives it one. */
+/* A save is two copies into a file with no name, and a task that then gives it one. */
 #include "core/request.h"
 #include "engine/task_regions.h"
 #include "model/children.h"
@@ -8,11 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    TENSORS,
+    HEADER,
+    COPY_COUNT
+};
+
 struct save {
     struct task task;
     struct replacement file;
-    anydma_op_t *copy;
-    struct region **held; /* the sources, so that the copy is never the last to hold one */
+    anydma_op_t *copies[COPY_COUNT];
+    struct region **held; /* the sources, so that a copy is never the last to hold one */
     size_t held_count;
     uint64_t file_size;
     bool started, flushed;
@@ -25,7 +31,7 @@ static void save_stop(struct task *task, const struct fault *why)
 
     if (!save->fault.code)
         save->fault = *why;
-    children_stop(task, &save->copy, 1, &save->fault);
+    children_stop(task, save->copies, COPY_COUNT, &save->fault);
 }
 
 /* The flush and the rename are two turns, so that a cancel during the flush still counts. */
@@ -39,11 +45,13 @@ static int save_advance(struct save *save)
     if (!save->started) {
         save->started = true;
         task_expect(&save->task, save->file_size);
-        task_follow(&save->task, op_of(save->copy));
-        return children_await(&save->task, &save->copy, 1, &save->fault);
+        task_follow(&save->task, op_of(save->copies[TENSORS]));
+        return children_await(&save->task, save->copies, COPY_COUNT, &save->fault);
     }
     save->flushed = true;
-    task_credit(&save->task, op_of(save->copy));
+    /* The last detour to be credited is the one that the result explains. */
+    task_credit(&save->task, op_of(save->copies[HEADER]));
+    task_credit(&save->task, op_of(save->copies[TENSORS]));
     if (replacement_flush(&save->file, &save->fault))
         return save->fault.code;
     return children_await(&save->task, NULL, 0, &save->fault);
@@ -63,7 +71,7 @@ static void save_dispose(struct task *task)
 {
     struct save *save = CONTAINER_OF(task, struct save, task);
 
-    children_dispose(&save->copy, 1);
+    children_dispose(save->copies, COPY_COUNT);
     while (save->held_count)
         task_release_region(task, save->held[--save->held_count]);
     replacement_close(&save->file);
@@ -71,13 +79,33 @@ static void save_dispose(struct task *task)
     free(save);
 }
 
-/* The copy is posted at once, so that it checks and holds the regions as any copy does. */
+/* The header is in our own host memory, where the route that suits the tensors may not start. */
+static int save_post_copies(struct save *save, anydma_t *dma, const struct composition *contents,
+                            const anydma_copy_opts_t *opts)
+{
+    anydma_copy_opts_t tensors = child_opts(opts), header = tensors;
+    size_t last = contents->segment_count - 1;
+
+    tensors.after = opts->after;
+    tensors.after_count = opts->after_count;
+    header.after = &save->copies[TENSORS];
+    header.after_count = 1;
+    header.route = NULL;
+    header.flags &= ~ANYDMA_COPY_DIRECT_ONLY;
+
+    int code = anydma_copy_list(dma, contents->segments, last, &tensors, &save->copies[TENSORS]);
+
+    if (code)
+        return code;
+    return anydma_copy_list(dma, &contents->segments[last], 1, &header, &save->copies[HEADER]);
+}
+
+/* The copies are posted at once, so that they check and hold the regions as any copy does. */
 static int save_post(struct save *save, anydma_t *dma, const char *path,
                      const struct composition *contents, const anydma_copy_opts_t *opts,
                      struct fault *fault)
 {
     const anydma_region_opts_t named = {.label = basename(path)};
-    anydma_copy_opts_t settings = child_opts(opts);
     anydma_region_t *file;
 
     save->held = calloc(contents->segment_count, sizeof *save->held);
@@ -90,12 +118,9 @@ static int save_post(struct save *save, anydma_t *dma, const char *path,
         contents->segments[i].dst = file;
         region_hold(save->held[save->held_count++] = &contents->segments[i].src->region);
     }
-    settings.after = opts->after;
-    settings.after_count = opts->after_count;
     save->file_size = contents->file_size;
 
-    int code = fault_adopt(fault, anydma_copy_list(dma, contents->segments, contents->segment_count,
-                                                   &settings, &save->copy));
+    int code = fault_adopt(fault, save_post_copies(save, dma, contents, opts));
 
     anydma_region_release(file);
     return code;

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,6 +76,22 @@ static void what_is_saved_from_anywhere_comes_back(void **state)
     assert_int_equal(note.size, 1);
     anydma_model_release(model);
     assert_int_equal(folder_entry_count(), 1);
+}
+
+static void a_forced_route_is_for_the_tensors_alone(void **state)
+{
+    struct rig *rig = *state;
+    anydma_tensor_t tensor = tensor_on(rig, "emu:0", 3);
+    anydma_result_t result = ANYDMA_INIT(anydma_result_t);
+    anydma_copy_opts_t opts = {.result = &result};
+
+    assert_ok(anydma_model_save(rig->dma, MODEL_PATH, &tensor, 1, NULL, 0, &opts, NULL));
+    opts.route = strdupa(route_text(result.route));
+    tensor = tensor_on(rig, "emu:0", 4);
+    assert_ok(anydma_model_save(rig->dma, MODEL_PATH, &tensor, 1, NULL, 0, &opts, NULL));
+    assert_int_equal(result.bytes, 4 * KB + 2 * MB);
+    assert_saved(rig->dma, MODEL_PATH, "new", 4, 0);
+    assert_ok(anydma_model_save(rig->dma, MODEL_PATH, NULL, 0, NULL, 0, &opts, NULL));
 }
 
 static void a_file_keeps_its_mode_and_a_link_is_replaced(void **state)
@@ -224,6 +241,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         model_test(what_is_saved_from_anywhere_comes_back),
+        model_test(a_forced_route_is_for_the_tensors_alone),
         model_test(a_file_keeps_its_mode_and_a_link_is_replaced),
         model_test(the_old_file_survives_whatever_stops_a_save),
         model_test(a_save_waits_for_the_copy_that_makes_its_tensor),
