@@ -79,6 +79,7 @@ class Buffer(Closable):
         self._adopted = adopt
         # A token for each open use. Weak references would be gone when a cycle is collected.
         self._uses: set[object] = set()
+        self._writers: set[object] = set()
         names = [str(devices)] if isinstance(devices, str | Device) else list(map(str, devices))
         native, traits = native or {}, traits or {}
         if strangers := (native.keys() | traits.keys()) - set(names):
@@ -157,15 +158,15 @@ class Buffer(Closable):
     def close(self) -> None:
         """Writes an adopted origin back, and gives up the buffer. If that fails it stays open."""
         if self._adopted and not self.closed and self.context._usable:
-            if self._uses:
-                raise error_for(
-                    errno.EBUSY, "end the buffer's uses, so that it can be written back"
-                )
             if self._cut_short:
                 raise error_for(
                     errno.ECANCELED,
                     "the buffer was not written back, as its context was closed while a use was "
                     "still writing it; flush() waits for that",
+                )
+            if self._uses:
+                raise error_for(
+                    errno.EBUSY, "end the buffer's uses, so that it can be written back"
                 )
             self.flush()
         super().close()
@@ -175,6 +176,11 @@ class Buffer(Closable):
         if not self.closed and self._uses:
             self._held = None
         self._close_when_dropped()
+
+    def _ops_cut_short(self) -> None:
+        # Any of them may have been filling a range that is still open for writing.
+        if self._writers:
+            self._cut_short = self.context._spoiled = True
 
     def _note_writer(self, op: Op[Any]) -> None:
         context, reference = self.context, weakref.ref(self)
@@ -209,6 +215,7 @@ class Use(Closable):
         self._loan = weakref.WeakSet[Region]()
         self._token = object()
         self._listed_in = [each.buffer._uses for each in accesses]
+        self._listed_in += [each.buffer._writers for each in accesses if each.mode != "read"]
         self._written = weakref.WeakSet(
             each.buffer for each in accesses if each.mode != "read" and each.buffer._adopted
         )

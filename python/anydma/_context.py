@@ -43,6 +43,9 @@ class Closable:
     def close(self) -> None:
         self._held = None
 
+    def _ops_cut_short(self) -> None:
+        """Tells a dependent of a context that stopping it has cancelled some of its ops."""
+
     def _close_when_dropped(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """For __del__(), which runs while the context is still there."""
         try:
@@ -118,7 +121,9 @@ class Context(Closable):
     def _stop(self) -> None:
         self._stopping = True
         try:
-            self._watcher.stop()
+            if self._watcher.stop():
+                for dependent in list(self._dependents):
+                    dependent._ops_cut_short()
         finally:
             self._stopping = False
 

@@ -192,6 +192,9 @@ class Op(Generic[T]):
                 return True
             callback()
 
+    def _failed(self) -> bool:
+        return self.result().errno != 0
+
     def _drain(self) -> None:
         _native.op_drain(self._handle)
         self._settle()

@@ -16,6 +16,7 @@ class Watched(Protocol):
     def _settle(self, timeout_ms: int = 0) -> bool: ...
     def _drain(self) -> None: ...
     def cancel(self) -> None: ...
+    def _failed(self) -> bool: ...
 
 
 class Watcher:
@@ -41,10 +42,11 @@ class Watcher:
     def discard(self, key: int) -> None:
         self._ops.pop(key, None)
 
-    def stop(self) -> None:
-        """Cancels the ops, and waits for them and for the thread."""
+    def stop(self) -> bool:
+        """Cancels the ops, and waits for them and for the thread. True if one was cut short."""
         ops = list(self._ops.values())
-        for op in ops:
+        # Newest first, or the end of one could start the next, such as a flush behind a writer.
+        for op in reversed(ops):
             op.cancel()
         for op in ops:
             op._drain()
@@ -54,6 +56,7 @@ class Watcher:
                 os.eventfd_write(self._alarm, 1)
         if thread and thread is not threading.current_thread():
             thread.join()
+        return any(op._failed() for op in ops)
 
     def _start(self) -> None:
         # A copy of the descriptor, which is still ours if the context goes first.

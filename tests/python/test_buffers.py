@@ -5,6 +5,8 @@ import errno
 import gc
 import os
 import select
+import time
+from unittest import mock
 
 import numpy as np
 from harness import KIB, PATIENCE, Test, main, pattern, resizable
@@ -87,6 +89,19 @@ class Buffers(Test):
             context.close()
         buffer.close()
         self.assertEqual(origin, pattern(SIZE))
+
+    def test_a_flush_behind_a_writer_that_closing_cancels_does_not_run(self):
+        origin, context = bytearray(pattern(SIZE)), anydma.Context()
+        gate, _ = self.latch(context)
+        buffer = anydma.Buffer(SIZE, DEVICES, origin=origin, adopt=True, context=context)
+        writer = buffer.use("emu:0", "overwrite")
+        writer.end(after=anydma.copy_async(writer[0], bytes(SIZE), after=gate))
+        buffer.flush_async()
+        cancel = anydma.Op.cancel
+        slowly = mock.patch.object(anydma.Op, "cancel", lambda op: (cancel(op), time.sleep(0.05)))
+        with slowly, self.fails(errno.ECANCELED, "not written back"):
+            context.close()
+        self.assertTrue(origin == pattern(SIZE))
 
     def test_a_reader_waits_for_the_writer_and_what_that_ends_after(self):
         first, second = self.make(data=bytes(SIZE)), self.make(data=pattern(SIZE))

@@ -151,6 +151,20 @@ class Exits(Test):
         """)
         self.assertEqual(output, "4\n")
 
+    def test_exit_does_not_write_back_a_use_whose_copy_it_cancels(self):
+        path = self.file_with(pattern(MIB))
+        output = self.run_python(f"""
+            import os, sys, anydma
+            sys.stderr = sys.stdout
+            never = anydma.op_from_event(anydma.alloc("emu", 1), anydma.Event(value=os.eventfd(0)))
+            origin = anydma.open("data", "r+")
+            buffer = anydma.Buffer({MIB}, "emu:0", origin=origin, adopt=True)
+            writer = buffer.use("emu:0", "overwrite")
+            anydma.copy_async(writer[0], bytes({MIB}), after=never)
+        """)
+        self.assertTrue(path.read_bytes() == pattern(MIB))
+        self.assertIn("not written back", output)
+
     def test_import_loads_no_array_library_and_starts_no_thread(self):
         output = self.run_python("""
             import os, sys, anydma
