@@ -83,11 +83,29 @@ def _stamps(model: Model) -> set[tuple[int, int, int, int]]:
     return {(file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns) for file in files}
 
 
+def _axes_taken(step: object) -> int:
+    """A mask takes as many as it has, be it an array or nested lists."""
+    if step is None or step is ...:
+        return 0
+    depth = 0
+    while isinstance(step, list | tuple) and step:
+        step, depth = step[0], depth + 1
+    if isinstance(step, bool) or "bool" in str(getattr(step, "dtype", "")):
+        return depth + len(getattr(step, "shape", ()))
+    return 1
+
+
 def _reaches_last_axis(index: object, rank: int) -> bool:
-    steps = [step for step in (index if isinstance(index, tuple) else (index,)) if step is not None]
-    if steps[-1] is ... or (isinstance(steps[-1], slice) and steps[-1] == slice(None)):
+    steps = index if isinstance(index, tuple) else (index,)
+    spare = rank - sum(map(_axes_taken, steps))
+    if spare > 0 and not any(step is ... for step in steps):
         return False
-    return len(steps) >= rank or any(step is ... for step in steps)
+    for step in reversed(steps):
+        if step is ... and spare > 0:
+            return False
+        if _axes_taken(step):
+            return not (isinstance(step, slice) and step == slice(None))
+    return False
 
 
 class Slice:

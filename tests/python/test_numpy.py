@@ -155,7 +155,10 @@ class DropIn(Test):
             self.assertEqual(packed[1:3, 2:4].tobytes(), b"df")
             for index in [2, 0], np.s_[[2, 0], :], np.s_[::-2, ...]:
                 self.assertEqual(packed[index].tobytes(), b"efab")
-            for index in np.s_[[1, 2], 2:4], np.s_[..., [0]], np.s_[:, ::-1, None]:
+            self.assertEqual(packed[[True, False, True]].tobytes(), b"abef")
+            mask = np.ones((3, 2), bool)
+            refused = np.s_[[1, 2], 2:4], np.s_[..., [0]], np.s_[:, ::-1, None]
+            for index in *refused, np.s_[[1, 2], 0:2, ...], mask, mask.tolist():
                 with self.assertRaisesRegex(IndexError, "packed"):
                     packed[index]
 
