@@ -301,8 +301,7 @@ def stream(
 
     The options are for each frame's copy. Between processes, see offer() and open() of the ends.
     """
-    homes = [home if isinstance(home, list) else [home] for home in (producer, consumer)]
-    with Call(options, *homes[0], *homes[1]) as call:
+    with Call(options, *_places(producer), *_places(consumer)) as call:
         shape = frame_size, frame_count, drop_oldest, False
         plan = *shape, _frames(call, producer), _frames(call, consumer), call.opts(ordered=False)
         first, second = _native.stream_create(call.context._handle, plan)

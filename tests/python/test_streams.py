@@ -38,6 +38,14 @@ class Streams(Test):
         self.assertEqual((info.frame_count, info.consumed, info.dropped), (3, 40, 0))
         self.assertTrue(0 < info.latency_median <= info.latency_max < PATIENCE and info.route)
 
+    def test_a_tuple_of_regions_brings_its_context(self):
+        with anydma.Context() as context:
+            frames = tuple(anydma.alloc("host", SIZE, context=context) for _ in range(2))
+            producer, consumer = anydma.stream(frames, "emu:0", SIZE, 2)
+            produce(producer, 2)
+            self.assertIs(consumer.context, context)
+            self.assertTrue([(f.sequence, f.tag, bytes(f)) for f in consumer] == expected(2))
+
     def test_both_ends_in_one_event_loop(self):
         producer, consumer = anydma.stream("host", "host", 8, 2)
 
