@@ -63,7 +63,7 @@ static void scene_open(struct scene *scene, struct standin_ofi_settings settings
                                                       .local_socket = "none",
                                                       .patience_ms = servers_patience_ms},
                                            .unconnected = true});
-    assert_ok(scene_connect(scene, settings.lockable ? NULL : "rdma", &pair->peer));
+    assert_ok(scene_connect(scene, settings.lockable == STAGING ? NULL : "rdma", &pair->peer));
     scene->export = rig_region(&pair->exporter, "host", MB, 1);
     scene->far = pair_share(pair, "x", scene->export, ANYDMA_EXPORT_WRITABLE);
     scene->near = rig_region(&pair->initiator, "host", MB, 2);
