@@ -72,6 +72,9 @@ static int engine_accept(struct engine *engine, const struct op *op, struct faul
         return fault_set(fault, -ESTALE, 0, "%s", op_gone(op)->text);
     if (!op->blocking || op->deadline != FOREVER)
         error = lane_ensure_thread(&engine->lanes[LANE_TIMER]);
+    /* A task may wait for a copy, so it must never fall back on the same thread as its chores. */
+    if (!error && op->task)
+        error = lane_ensure_thread(&engine->lanes[LANE_TASK]);
     return error ? fault_errno(fault, error, "cannot start a thread") : 0;
 }
 

@@ -69,7 +69,7 @@ static const struct flow flows[] = {
      flow_model_save,
      NULL,
      {.emu = "plain"},
-     FLOW_ON_RUNTIMES | FLOW_EVERY_ALLOCATION},
+     FLOW_ON_RUNTIMES | FLOW_EVERY_ALLOCATION | FLOW_EVERY_ONWARD},
     {"peer-host",
      flow_peer_host,
      "local",
@@ -136,10 +136,12 @@ static void sweep_whole(struct sweep *sweep, enum manner manner, long points)
         assert_true(nth < 10 * points + 10);
 }
 
-static bool sweep_is_always_whole(const struct sweep *sweep)
+static bool sweep_is_always_whole(const struct sweep *sweep, enum manner manner)
 {
     static const unsigned flags[INJECT_KINDS] = {FLOW_EVERY_ALLOCATION, FLOW_EVERY_SYSTEM_CALL};
 
+    if (manner != ONLY_NTH && !(manner == FROM_NTH && (sweep->flow->flags & FLOW_EVERY_ONWARD)))
+        return false;
     return sweep->flow->flags & flags[sweep->kind];
 }
 
@@ -156,7 +158,7 @@ static void sweep_run(void **state)
 
     assert_int_equal(sweep->problems, 0);
     for (enum manner manner = 0; manner < manners; manner++) {
-        sweep->brief = !large && manner == ONLY_NTH && sweep_is_always_whole(sweep);
+        sweep->brief = !large && sweep_is_always_whole(sweep, manner);
         if (chosen_nth)
             sweep_try(sweep, manner, chosen_nth);
         else if (large || sweep->brief)

@@ -28,6 +28,7 @@ enum {
     /* On emu, even the short form fails each of these alone. */
     FLOW_EVERY_ALLOCATION = 8,
     FLOW_EVERY_SYSTEM_CALL = 16,
+    FLOW_EVERY_ONWARD = 32, /* ... and also together with all that follow it */
 };
 
 struct flow {
